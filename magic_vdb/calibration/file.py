@@ -1,0 +1,66 @@
+"""The calibration file: safetensors, with a JSON header under the metadata key "magic_vdb"."""
+
+import hashlib
+import json
+from typing import Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ValidationError
+
+from magic_vdb.compression.method import QueryTokens
+from magic_vdb.errors import CalibrationError
+
+VERSION = 1
+_KEY = "magic_vdb"
+
+
+class Header(BaseModel):
+    version: int = VERSION
+    model: str | None
+    dim: int
+    method: Literal["fit", "magic", "ward"]
+    scores: dict[str, float]
+    fingerprint: str
+
+
+def fingerprint(tokens: QueryTokens, model: str | None) -> str:
+    digest = hashlib.sha256(json.dumps([model, tokens.pool.shape, tokens.sample.shape]).encode())
+    digest.update(tokens.pool.tobytes())
+    digest.update(tokens.sample.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def encode(header: Header, tokens: QueryTokens) -> bytes:
+    return safetensors.numpy.save({"pool": tokens.pool, "sample": tokens.sample}, {_KEY: header.model_dump_json()})
+
+
+def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
+    """`source` names the data in errors."""
+    try:
+        tensors = dict(safetensors.deserialize(data))
+    except safetensors.SafetensorError as error:
+        raise CalibrationError(f"{source} is truncated, or is not a safetensors file ({error})") from error
+    # safetensors gives metadata only for files on disk, and this may have come from a database.
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
+    if _KEY not in metadata:
+        raise CalibrationError(f"{source} is a safetensors file, but not a magic-vdb calibration")
+    try:
+        fields = json.loads(metadata[_KEY])
+        if fields["version"] > VERSION:
+            raise CalibrationError(
+                f"{source} has format version {fields['version']}, and this release reads up to {VERSION}: "
+                "upgrade magic-vdb"
+            )
+        header = Header.model_validate(fields)
+        pool, sample = (
+            np.frombuffer(tensors[name]["data"], "<f4").reshape(-1, header.dim) for name in ("pool", "sample")
+        )
+    except CalibrationError:
+        raise
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise CalibrationError(f"{source} is damaged: its header or tensors cannot be read ({error!r})") from error
+    tokens = QueryTokens(pool, sample)
+    if fingerprint(tokens, header.model) != header.fingerprint:
+        raise CalibrationError(f"{source} is damaged: its content does not match its fingerprint")
+    return header, tokens

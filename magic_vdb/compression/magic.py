@@ -1,0 +1,50 @@
+"""`magic`: spend the budget where queries look (Yuan, Liu, Fan and Li, arXiv 2609.21018)."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from magic_vdb.compression.batch import Array, Batch, gather, unit
+from magic_vdb.compression.method import Method, QueryTokens
+from magic_vdb.compression.transport import demand, farthest_first, sinkhorn
+
+
+class Magic(Method):
+    """Balanced entropic transport from patches, weighted by demand, to facets. The defaults are the paper's."""
+
+    name: Literal["magic"] = "magic"
+    temperature: float = Field(default=0.05, ge=1e-6)
+    entropy: float = Field(default=0.05, ge=1e-6)
+    rounds: int = Field(default=5, ge=1)
+    iterations: int = Field(default=5, ge=1)
+    step: float = Field(default=0.982, gt=0, le=1)
+
+    # The paper's ablations.
+    source: Literal["demand", "uniform"] = "demand"
+    target: Literal["balanced", "free"] = "balanced"
+    readout: bool = True
+
+    def compress(self, batch: Batch, tokens: QueryTokens) -> Array:
+        if self.source == "uniform":
+            return self.transport(batch, batch.real)
+        return self.transport(batch, demand(batch, batch.put(tokens.pool), self.temperature))
+
+    def transport(self, batch: Batch, weight: Array) -> Array:
+        """(B, K, D) facets for patches of (B, N) `weight`."""
+        xp, patches, real = batch.xp, batch.patches, batch.real
+        mean_weight = xp.sum(weight, axis=1, keepdims=True) / xp.sum(real, axis=1, keepdims=True)
+        source = weight / mean_weight + 1e-12 * real
+        iterations = self.iterations if self.target == "balanced" else 1
+
+        facets = gather(patches, farthest_first(patches, real, batch.slots.shape[1]))
+        for _ in range(self.rounds):
+            plan = sinkhorn(facets, patches, source, batch.slots, self.entropy, iterations)
+            facets = unit((1 - self.step) * facets + self.step * (plan @ patches))
+        soft = facets * (plan @ batch.lengths[..., None])
+        if not self.readout:
+            return soft
+
+        closeness = patches @ facets.mT
+        closeness += xp.where(batch.slots, xp.zeros_like(facets[..., 0]), -xp.inf)[:, None, :]
+        merged, used = batch.merge(closeness.argmax(-1), source)
+        return xp.where(used[..., None], merged, soft)

@@ -1,0 +1,52 @@
+"""Every error that magic-vdb raises."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class MagicError(Exception):
+    """The base of all our errors."""
+
+
+class PageError(MagicError, ValueError):
+    """A page or a query cannot be used. `subject` says which one, and `cause` why."""
+
+    def __init__(self, subject: str, cause: str) -> None:
+        super().__init__(subject, cause)
+        self.subject = subject
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.cause}"
+
+
+class SettingsError(MagicError, ValueError):
+    """An option is out of range, or does not suit the collection."""
+
+
+class CalibrationError(MagicError, ValueError):
+    """A calibration cannot be built from this input, or read from this file."""
+
+
+class ManifestError(MagicError, ValueError):
+    """What a collection says about itself cannot be read, or conflicts with the client."""
+
+
+class WriteConflictError(MagicError):
+    """The originals are written, but kept changing while their facets were being made."""
+
+
+class MissingExtraError(MagicError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import in the block into an error that gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed. Run: pip install 'magic-vdb[{extra}]' "
+            f"(in a checkout: pip install '.[{extra}]')"
+        ) from error

@@ -1,0 +1,32 @@
+"""Measures of a ranking."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from magic_vdb.pages import Matrix
+
+Id = TypeVar("Id", bound=Hashable)
+
+
+def top(scores: Matrix, k: int) -> list[list[int]]:
+    """For each row of (queries, pages) scores, its k best pages, best first."""
+    best: list[list[int]] = np.argsort(-scores, axis=1, kind="stable")[:, :k].tolist()
+    return best
+
+
+def ndcg(ranking: Sequence[Id], gains: Mapping[Id, float], k: int) -> float:
+    """nDCG@k with linear gains, as trec_eval computes it."""
+
+    def discounted(values: Iterable[float]) -> float:
+        return sum(gain / math.log2(rank + 2) for rank, gain in enumerate(values))
+
+    ideal = discounted(sorted(gains.values(), reverse=True)[:k])
+    return discounted(gains.get(page, 0) for page in ranking[:k]) / ideal if ideal else 0.0
+
+
+def agreement(found: Collection[Id], exact: Collection[Id]) -> float:
+    """The share of exact search's hits that were found. It needs no labels."""
+    return len(set(found) & set(exact)) / len(exact) if exact else 1.0
