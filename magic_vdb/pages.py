@@ -65,7 +65,8 @@ def row_lengths(rows: Matrix) -> Matrix:
 def normalised(rows: Matrix) -> Matrix:
     """Rows of unit length. Zero rows stay zero."""
     lengths = row_lengths(rows)[..., None]
-    return rows / np.where(lengths > 0, lengths, np.float32(1))
+    unit: Matrix = rows / np.where(lengths > 0, lengths, np.float32(1))
+    return unit
 
 
 def _length(page: Any) -> int:

@@ -104,7 +104,13 @@ class Calibration:
 
 
 def _draw(
-    items: Iterable[Any], kind: str, least: int, most: int, values: int, rng: np.random.Generator, dim: int | None = None
+    items: Iterable[Any],
+    kind: str,
+    least: int,
+    most: int,
+    values: int,
+    rng: np.random.Generator,
+    dim: int | None = None,
 ) -> list[Matrix]:
     """A random sample of clean matrices, which stops at `most` of them or at `values` numbers."""
     listed = items if isinstance(items, Sequence) else list(items)

@@ -38,7 +38,7 @@ def encode(header: Header, tokens: QueryTokens) -> bytes:
 def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
     """`source` names the data in errors."""
     try:
-        tensors = dict(safetensors.deserialize(data))
+        tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise CalibrationError(f"{source} is truncated, or is not a safetensors file ({error})") from error
     # safetensors gives metadata only for files on disk, and this may have come from a database.

@@ -43,4 +43,4 @@ def select_pool(tokens: Matrix, patches: Matrix, rule: PoolRule = "diverse") -> 
 
 def _spread_out(rows: Matrix, count: int, gain: Matrix | None = None) -> Matrix:
     picks: np.ndarray = farthest_first(rows[None], np.ones((1, len(rows)), np.float32), min(count, len(rows)), gain)
-    return rows.take(picks[0], axis=0)
+    return rows[picks.ravel()]

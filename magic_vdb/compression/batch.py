@@ -50,7 +50,9 @@ class Batch:
 
     def put(self, array: np.ndarray) -> Array:
         """A host array, where the batch is."""
-        return self.xp.asarray(array, device=device(self.patches), copy=not isinstance(self.patches, np.ndarray) or None)
+        return self.xp.asarray(
+            array, device=device(self.patches), copy=not isinstance(self.patches, np.ndarray) or None
+        )
 
     def merge(self, labels: Array, mass: Array) -> tuple[Array, Array]:
         """Average the patches that share a (B, N) label, weighted by (B, N) `mass`.

@@ -1,0 +1,33 @@
+"""The stock backend, seen as blocking whether or not it is async."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import grpc
+from qdrant_client.http.exceptions import UnexpectedResponse
+
+from magic_vdb.store.bridge import Run, run_now
+
+
+@dataclass(frozen=True)
+class Backend:
+    stock: Any
+    run: Run = run_now
+
+    @property
+    def transport(self) -> Literal["local", "rest", "grpc"]:
+        prefer_grpc = getattr(self.stock, "_prefer_grpc", None)
+        return "local" if prefer_grpc is None else "grpc" if prefer_grpc else "rest"
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self.run(lambda: getattr(self.stock, method)(*args, **kwargs))
+
+
+def is_not_found(error: Exception) -> bool:
+    """Each transport has its own way to say that a collection does not exist."""
+    if isinstance(error, UnexpectedResponse):
+        return error.status_code == 404
+    if isinstance(error, grpc.RpcError):
+        return bool(error.code() == grpc.StatusCode.NOT_FOUND)
+    return isinstance(error, ValueError) and str(error).startswith("Collection ") and str(error).endswith("not found")

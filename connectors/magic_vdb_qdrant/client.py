@@ -1,0 +1,71 @@
+"""The public clients."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import qdrant_client
+
+from magic_vdb import Compressor, SettingsError
+from magic_vdb.store import HookOptions
+from magic_vdb_qdrant.hook import Hook
+
+Client = TypeVar("Client", bound=qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient)
+
+
+def attach(
+    client: Client,
+    compressor: Compressor | None = None,
+    *,
+    fields: str | Sequence[str] | None = None,
+    keep_originals: bool = True,
+    rerank: bool | int = True,
+    skip_payload: str | Sequence[str] = (),
+) -> Client:
+    """Hook a stock client, sync or async, in place, and return it.
+
+    Args:
+        client: Attaching again replaces the options.
+        compressor: Sets up new collections; an existing one keeps its stored settings. The default is `Compressor()`.
+        fields: The multivector fields to compress. Needed when a collection has several.
+        keep_originals: False stores the facets alone, under the collection's own name. There is no way back.
+        rerank: How many candidates the originals rescore. True chooses a depth, and False searches the facets alone.
+        skip_payload: Bulky top-level payload keys to leave out of the facet collection.
+    """
+    if not isinstance(client, qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient):
+        raise SettingsError(f"attach takes a QdrantClient or an AsyncQdrantClient, got {type(client).__name__}")
+    Hook.install(
+        client,
+        _options(compressor, fields=fields, keep_originals=keep_originals, rerank=rerank, skip_payload=skip_payload),
+    )
+    return client
+
+
+def _options(compressor: Compressor | None, **others: Any) -> HookOptions:
+    return HookOptions(compressor=Compressor() if compressor is None else compressor, **others)
+
+
+class _Hooked:
+    def __init__(
+        self,
+        *args: Any,
+        compressor: Compressor | None = None,
+        fields: str | Sequence[str] | None = None,
+        keep_originals: bool = True,
+        rerank: bool | int = True,
+        skip_payload: str | Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
+        # Checked first, so that bad options leave no folder locked.
+        options = _options(
+            compressor, fields=fields, keep_originals=keep_originals, rerank=rerank, skip_payload=skip_payload
+        )
+        super().__init__(*args, **kwargs)
+        Hook.install(self, options)
+
+
+class QdrantClient(_Hooked, qdrant_client.QdrantClient):
+    """`qdrant_client.QdrantClient`, which also takes the options of `attach`."""
+
+
+class AsyncQdrantClient(_Hooked, qdrant_client.AsyncQdrantClient):
+    """`qdrant_client.AsyncQdrantClient`, which also takes the options of `attach`."""

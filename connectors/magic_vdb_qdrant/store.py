@@ -1,0 +1,95 @@
+"""The `Store` for Qdrant."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qdrant_client import models
+
+from magic_vdb.store import STAMP_KEY, Page, PageId, Side, facets_name
+from magic_vdb_qdrant import calibrations, filters, wire
+from magic_vdb_qdrant.backend import Backend
+from magic_vdb_qdrant.catalog import QdrantCollection
+from magic_vdb_qdrant.points import Point, point_id
+
+_IDS_A_SCROLL = 1000
+_STAMPED = models.Filter(must_not=[models.IsEmptyCondition(is_empty=models.PayloadField(key=STAMP_KEY))])
+
+
+@dataclass(frozen=True)
+class QdrantStore:
+    """A collection and its facets, within the shard keys that the user's call selected."""
+
+    backend: Backend
+    collection: QdrantCollection
+    shard: Any = None
+    ordering: models.WriteOrdering | None = None
+    timeout: int | None = None
+
+    def name(self, side: Side) -> str:
+        apart = side == "facets" and self.collection.manifest.keep_originals
+        return facets_name(self.collection.name) if apart else self.collection.name
+
+    def read(self, side: Side, ids: Sequence[PageId], *, vectors: bool) -> dict[PageId, Page]:
+        manifest = self.collection.manifest
+        skipped = [f'"{key}"' for key in manifest.skip_payload]
+        payload = models.PayloadSelectorExclude(exclude=skipped) if skipped else True
+        fields = list(manifest.fields) if vectors else []
+        return {page.id: page for page in wire.read(self.backend, self.name(side), ids, fields, payload, self.shard)}
+
+    def ids(self, side: Side) -> Iterator[PageId]:
+        for ids in self.matching(side, None):
+            yield from ids
+
+    def matching(self, side: Side, condition: models.Filter | None) -> Iterator[list[PageId]]:
+        """The ids that pass a filter, in ascending runs, of which there is at least one."""
+        strict, offset = self.collection.config.strict_mode_config, None
+        allowed = strict.max_query_limit if strict and strict.enabled else None
+        while True:
+            records, offset = self.backend.scroll(
+                self.name(side),
+                scroll_filter=condition,
+                limit=min(allowed or _IDS_A_SCROLL, _IDS_A_SCROLL),
+                offset=offset,
+                with_payload=False,
+                shard_key_selector=self.shard,
+            )
+            yield [point_id(record.id) for record in records]
+            if offset is None:
+                return
+
+    def count(self, side: Side) -> int:
+        return int(self.backend.count(self.name(side), exact=True, shard_key_selector=self.shard).count)
+
+    def write_facets(self, pages: Sequence[Page]) -> None:
+        by_shard: dict[Hashable, list[Point]] = defaultdict(list)
+        for page in pages:
+            by_shard[page.partition].append(Point(page, {}))
+        for shard, points in by_shard.items():
+            for run in wire.split(self.backend, points):
+                self._write("upsert", shard, points=wire.structs(self.backend, run))
+
+    def patch_facets(self, ids: Sequence[PageId], put: Mapping[str, Any], drop: Sequence[str]) -> None:
+        # Unlike a list of ids, a filter lets a page be missing.
+        present = filters.among(None, ids)
+        if put:
+            self._write("set_payload", payload=put, points=present)
+        if drop:
+            self._write("delete_payload", keys=[f'"{key}"' for key in drop], points=present)
+
+    def delete_facets(self, ids: Sequence[PageId]) -> None:
+        self._write("delete", points_selector=filters.among(_STAMPED, ids))
+
+    def read_calibration(self, fingerprint: str) -> bytes | None:
+        return calibrations.read(self.backend, self.collection.name, fingerprint)
+
+    def _write(self, method: str, shard: Any = None, **arguments: Any) -> None:
+        getattr(self.backend, method)(
+            self.name("facets"),
+            **arguments,
+            wait=True,
+            shard_key_selector=shard if self.shard is None else self.shard,
+            ordering=self.ordering,
+            timeout=self.timeout,
+        )

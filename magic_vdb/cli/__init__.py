@@ -1,0 +1,5 @@
+"""The `magic-vdb` command."""
+
+from magic_vdb.cli.app import app
+
+__all__ = ["app"]

@@ -1,0 +1,52 @@
+"""Commands and their options. Each command's work is in a file of its own."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from magic_vdb.cli import demo as demo_work
+from magic_vdb.errors import MagicError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_show_locals=False)
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@app.callback()
+def main() -> None:
+    """Compress late-interaction multivectors on their way into a vector database."""
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(exists=True, file_okay=False, help="Your .txt, .md and .rst files. Default: Python's manual."),
+    ] = None,
+    keep: Annotated[float, typer.Option(help="The share of vectors to keep.")] = 0.1,
+    pages: Annotated[int, typer.Option(min=10, help="The most pages to encode.")] = 300,
+    model: Annotated[str, typer.Option(help="A multi-vector model's hub name or folder.")] = "colbert-ir/colbertv2.0",
+    as_json: Json = False,
+) -> None:
+    """Encode real text, write it to embedded Qdrant with and without the hook, and compare the searches."""
+    with _plain_errors():
+        report = demo_work.run(folder, model, keep, pages, Console(stderr=True))
+    if as_json:
+        typer.echo(json.dumps(asdict(report), indent=2))
+    else:
+        demo_work.show(report, Console())
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MagicError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from error

@@ -1,0 +1,124 @@
+"""`magic-vdb demo`: the same pages and queries, before and after."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from magic_vdb.calibration import Calibration
+from magic_vdb.calibration.calibration import MIN_QUERIES
+from magic_vdb.cli import texts
+from magic_vdb.compression import Compressor
+from magic_vdb.encoders import SentenceTransformersEncoder
+from magic_vdb.errors import SettingsError
+from magic_vdb.evaluation import agreement
+from magic_vdb.pages import Matrix
+from magic_vdb.store import Database, HookOptions, Page, open_database
+
+_DATABASE, _COLLECTION, _FIELD = "qdrant::memory:", "demo", "page"
+_CALIBRATION_QUERIES, _TEST_QUERIES, _HITS = 200, 50, 5
+_ENCODE_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Row:
+    setup: str
+    vectors: int
+    """That a search scans."""
+    scanned_bytes: int
+    stored_bytes: int
+    latency_ms: float
+    """The median."""
+    agreement: float
+    """The mean share of exact search's top hits that it found."""
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    method: str
+    keep: float
+    pages: int
+    queries: int
+    rows: list[Row]
+
+
+def run(folder: Path | None, model: str, keep: float, most_pages: int, console: Console) -> Report:
+    Compressor(keep=keep)  # A bad budget, like a missing connector, is refused before the slow work.
+    with ExitStack() as opened:
+        stock = opened.enter_context(closing(open_database(_DATABASE)))
+        page_texts = texts.read_pages(folder, most_pages)
+        phrases = texts.phrases(page_texts, _CALIBRATION_QUERIES + _TEST_QUERIES)
+        tested = min(_TEST_QUERIES, len(phrases) // 4)
+        if len(phrases) - tested < MIN_QUERIES or len(page_texts) < 2:
+            raise SettingsError(f"{folder} has too little text: the demo needs about 300 words, and more is better")
+
+        encoder = SentenceTransformersEncoder(model)
+        matrices = _encode(encoder.encode_pages, page_texts, "Encoding pages", console)
+        encoded = _encode(encoder.encode_queries, phrases, "Encoding queries", console)
+        queries, pages = encoded[:tested], [Page(index, {_FIELD: rows}) for index, rows in enumerate(matrices)]
+
+        with console.status("Calibrating, writing and searching"):
+            compressor = Compressor(Calibration.build(encoded[tested:], matrices, model=model), keep=keep)
+            original_count, row_bytes = sum(map(len, matrices)), matrices[0][0].nbytes
+            exact, latency = _fill_and_search(stock, pages, queries)
+            rows = [
+                Row(
+                    "stock client", original_count, original_count * row_bytes, original_count * row_bytes, latency, 1.0
+                )
+            ]
+            for setup, originals in (("originals kept", original_count), ("facets alone", 0)):
+                options = HookOptions(compressor=compressor, keep_originals=bool(originals))
+                hooked = opened.enter_context(closing(open_database(_DATABASE, options)))
+                found, latency = _fill_and_search(hooked, pages, queries)
+                stored = hooked.store(_COLLECTION).read("facets", [page.id for page in pages], vectors=True)
+                count = sum(len(page.vectors[_FIELD]) for page in stored.values())
+                agreed = statistics.mean(map(agreement, found, exact))
+                rows.append(Row(setup, count, count * row_bytes, (count + originals) * row_bytes, latency, agreed))
+    return Report(model, compressor.method, keep, len(pages), len(queries), rows)
+
+
+def show(report: Report, console: Console) -> None:
+    console.print(
+        f"{report.model}: {report.pages} pages, {report.queries} queries, {report.method} at keep {report.keep}",
+        markup=False,
+        highlight=False,
+    )
+    table = Table("")
+    for heading in ("vectors", "MB scanned", "MB stored", "ms a query", f"exact top {_HITS}"):
+        table.add_column(heading, justify="right")
+    for row in report.rows:
+        sizes = (f"{size / 1e6:.1f}" for size in (row.scanned_bytes, row.stored_bytes))
+        table.add_row(row.setup, f"{row.vectors:,}", *sizes, f"{row.latency_ms:.1f}", f"{row.agreement:.1%}")
+    console.print(table)
+    console.print(
+        "The queries are phrases from the pages, and none was used to calibrate. Embedded Qdrant spends most of a "
+        "search in Python for each page, so its times say little about a server's: see docs/benchmarks.md.",
+        highlight=False,
+    )
+
+
+def _encode(
+    encode: Callable[[Sequence[str]], list[Matrix]], inputs: list[str], label: str, console: Console
+) -> list[Matrix]:
+    starts = track(range(0, len(inputs), _ENCODE_AT_ONCE), label, console=console, disable=not console.is_terminal)
+    return [rows for start in starts for rows in encode(inputs[start : start + _ENCODE_AT_ONCE])]
+
+
+def _fill_and_search(
+    database: Database, pages: list[Page], queries: list[Matrix]
+) -> tuple[list[list[int | str]], float]:
+    database.create(_COLLECTION, _FIELD, queries[0].shape[1])
+    database.write(_COLLECTION, pages)
+    found, seconds = [], []
+    for query in queries:
+        started = time.perf_counter()
+        found.append(database.search(_COLLECTION, _FIELD, query, _HITS))
+        seconds.append(time.perf_counter() - started)
+    return found, 1000 * statistics.median(seconds)

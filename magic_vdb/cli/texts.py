@@ -1,0 +1,49 @@
+"""The demo's text: pages, and queries taken from them."""
+
+import random
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from charset_normalizer import from_path
+
+from magic_vdb.errors import SettingsError
+
+PAGE_WORDS = 180
+_QUERY_WORDS = 10
+_SUFFIXES = (".txt", ".md", ".rst")
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\S*?\w[^\s\u3040-\u30ff\u3400-\u9fff]*")
+"""A run of characters with a letter or digit in it. Chinese and Japanese have no spaces, so each sign counts."""
+
+
+def read_pages(folder: Path | None, limit: int) -> list[str]:
+    """The first distinct runs of PAGE_WORDS words in a folder's text files, or in Python's own help topics."""
+    pages: dict[str, None] = {}
+    for text in topics.values() if folder is None else _texts(folder):
+        words = _WORD.findall(text)
+        for start in range(0, len(words), PAGE_WORDS):
+            pages[" ".join(words[start : start + PAGE_WORDS])] = None
+            if len(pages) == limit:
+                return list(pages)
+    if not pages:
+        raise SettingsError(f"{folder} has no text in files that end in {', '.join(_SUFFIXES)}")
+    return list(pages)
+
+
+def phrases(pages: list[str], count: int) -> list[str]:
+    """Up to `count` distinct phrases from the pages, in random order, to stand in for queries."""
+    found = {
+        " ".join(words[start : start + _QUERY_WORDS])
+        for words in map(str.split, pages)
+        for start in range(0, len(words), _QUERY_WORDS)
+    }
+    return random.Random(0).sample(sorted(found), min(count, len(found)))
+
+
+def _texts(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.rglob("*")):
+        if path.suffix.lower() in _SUFFIXES and path.is_file():
+            if (text := from_path(path).best()) is None:
+                raise SettingsError(f"{path} is not text")
+            yield str(text)

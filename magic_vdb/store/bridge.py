@@ -1,0 +1,49 @@
+"""Run logic that is written once, synchronously, for an async client.
+
+The logic runs on a worker thread, so compression never blocks the event loop. Each database call that it makes goes
+back to the loop. A cancelled task leaves its thread to finish, so a dual write is not cut in two.
+"""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeAlias, TypeVar
+
+Result = TypeVar("Result")
+Run: TypeAlias = Callable[[Callable[[], Any]], Any]
+
+# The loop's own executor is small and also resolves host names, which our waiting threads would starve.
+_threads = ThreadPoolExecutor(64, thread_name_prefix="magic-vdb-async")
+_POLL_SECONDS = 0.5
+
+
+async def in_thread(logic: Callable[[Run], Result]) -> Result:
+    """Await `logic(run)`, where `run(call)` awaits `call()` on this loop and blocks until it is done."""
+    loop = asyncio.get_running_loop()
+
+    def run(call: Callable[[], Any]) -> Any:
+        async def awaited() -> Any:
+            return await call()
+
+        future = asyncio.run_coroutine_threadsafe(awaited(), loop)
+        # A loop that closes drops its pending calls, and this thread would then keep the process from exiting.
+        while not wait([future], _POLL_SECONDS).done:
+            if loop.is_closed():
+                raise RuntimeError("the event loop closed during a call to the database")
+        return future.result()
+
+    return await loop.run_in_executor(_threads, contextvars.copy_context().run, logic, run)
+
+
+def run_now(call: Callable[[], Any]) -> Any:
+    """The `run` for a blocking client, and for an embedded async one, whose coroutines never wait."""
+    result = call()
+    if not inspect.iscoroutine(result):
+        return result
+    try:
+        result.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("an embedded database waited on the event loop")

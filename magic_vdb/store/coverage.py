@@ -1,0 +1,85 @@
+"""Notice pages that were written without the hook, so that missing facets never hide one."""
+
+import logging
+import math
+import threading
+import time
+from dataclasses import dataclass
+
+from magic_vdb.store.protocol import PageId, Store
+
+log = logging.getLogger("magic_vdb")
+
+MAX_GAP = 1000
+"""With more pages than this on one side only, searches go to the originals."""
+
+_QUICK_SCAN = 20_000
+_REST = 20
+"""After a look, wait this many times as long as it took. Watching then costs at most 5% of the time."""
+
+
+@dataclass(frozen=True)
+class Gaps:
+    missing: tuple[PageId, ...] = ()
+    """Pages without facets. They join every search's candidates."""
+    orphans: int = 0
+    """Facets without a page. Each may waste a candidate's place."""
+
+
+class Coverage:
+    """Compares the page counts of one collection and its facets, and their ids when the counts differ."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._gaps: Gaps | None = Gaps()
+        self._next_look = -math.inf
+        self._difference = 0
+        self._settled: tuple[int, int] | None = None
+
+    def gaps(self, store: Store) -> Gaps | None:
+        """None when the facets are too far from the originals to use."""
+        with self._lock:
+            if (started := time.monotonic()) >= self._next_look:
+                gaps = self._look(store)
+                if gaps not in (self._gaps, Gaps()):
+                    self._warn(gaps)
+                self._gaps = gaps
+                self._next_look = time.monotonic() + _REST * (time.monotonic() - started)
+            return self._gaps
+
+    def forget(self) -> None:
+        """This client is writing, so equal counts no longer mean the same pages."""
+        self._settled = None
+
+    def _look(self, store: Store) -> Gaps | None:
+        counts = originals, facets = store.count("originals"), store.count("facets")
+        lasting, self._difference = originals - facets == self._difference, originals - facets
+        if originals == facets and self._gaps in (None, Gaps()):
+            return Gaps()
+        if abs(originals - facets) > MAX_GAP:
+            return None
+        # A hooked write in flight also parts the counts for a moment, which is not worth a long scan.
+        if counts == self._settled or (originals > _QUICK_SCAN and not lasting):
+            return self._gaps
+        unmatched = set(store.ids("facets"))
+        missing = []
+        for page in store.ids("originals"):
+            if page in unmatched:
+                unmatched.remove(page)
+            else:
+                missing.append(page)
+        self._settled = counts
+        return Gaps(tuple(missing), len(unmatched)) if max(len(missing), len(unmatched)) <= MAX_GAP else None
+
+    def _warn(self, gaps: Gaps | None) -> None:
+        effect = (
+            f"over {MAX_GAP:,} pages differ, so searches scan the originals"
+            if gaps is None
+            else f"{len(gaps.missing)} pages lack facets and join every search, and {gaps.orphans} deleted ones remain"
+        )
+        log.warning(
+            "%r was written without the hook: %s. To mend it, write or delete those pages again through the hook.",
+            self._name,
+            effect,
+        )

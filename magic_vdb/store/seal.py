@@ -1,0 +1,27 @@
+"""A mark inside facets, so that they are never compressed twice.
+
+Without originals, a program reads facets and may write them back: under another id, with another payload, or to
+another collection. Only the numbers travel, so the mark is in them. The lowest bits of the first 32 values hold a
+checksum of the rest, which moves each of them by one float32 rounding step at most.
+"""
+
+import zlib
+
+import numpy as np
+
+from magic_vdb.pages import Matrix
+
+_BITS = 32
+
+
+def sealed(facets: Matrix) -> Matrix:
+    words = facets.astype("<f4", order="C").view("<u4").reshape(-1)
+    head = words[:_BITS]
+    head &= ~np.uint32(1)
+    head |= (np.uint32(zlib.crc32(words.tobytes())) >> np.arange(len(head), dtype=np.uint32)) & 1
+    return words.view("<f4").reshape(facets.shape)
+
+
+def is_sealed(rows: Matrix) -> bool:
+    """An ordinary page passes once in 2^32, and is then stored whole."""
+    return sealed(rows).tobytes() == rows.tobytes()

@@ -1,0 +1,227 @@
+"""Collections of qdrant-edge shards, one for each shard key. Local mode keeps their names, aliases and metadata."""
+
+import tempfile
+import threading
+from collections import defaultdict
+
+import qdrant_edge as edge
+from qdrant_client import models as m
+from qdrant_client.local.qdrant_local import QdrantLocal
+
+from magic_vdb_qdrant import filters
+from magic_vdb_qdrant.catalog import bare_if_unnamed, by_name
+from tests.rig import to_edge
+
+DONE = m.UpdateResult(operation_id=0, status=m.UpdateStatus.COMPLETED)
+Op = edge.UpdateOperation
+
+
+class Refused(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+class Engine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.catalog = QdrantLocal(":memory:")
+        self.created = {}
+        self.shards = {}
+        self.indexes = defaultdict(set)
+        self.calls = []
+        self.before = lambda method, name: None
+        self._lock = threading.RLock()
+
+    def handle(self, method, name, *args):
+        self.calls.append((method, name))
+        self.before(method, name)
+        with self._lock:
+            return getattr(self, method)(name, *args)
+
+    def close(self):
+        for name in list(self.shards):
+            self.delete_collection(name)
+
+    def create_collection(self, name, request):
+        if self.exists(name):
+            raise Refused(409, f"Collection `{name}` already exists!")
+        self.catalog.create_collection(name, request.vectors, request.sparse_vectors, request.metadata)
+        self.created[name], self.shards[name] = request, {}
+        return request.sharding_method == m.ShardingMethod.CUSTOM or self.create_shard_key(name, None)
+
+    def create_shard_key(self, name, key):
+        request = self.created[name]
+        vectors = {field: to_edge.vector_params(params) for field, params in by_name(request.vectors).items()}
+        sparse = {field: edge.EdgeSparseVectorParams() for field in request.sparse_vectors or ()}
+        # A shard needs some vector field, where a collection does not.
+        config = edge.EdgeConfig(vectors, sparse or (None if vectors else {"unused": edge.EdgeSparseVectorParams()}))
+        self.shards[name][key] = edge.EdgeShard.create(tempfile.mkdtemp(dir=self.folder), config)
+        return True
+
+    def delete_shard_key(self, name, key):
+        self.shards[name].pop(key).close()
+        return True
+
+    def delete_collection(self, name):
+        for shard in self.shards.pop(name, {}).values():
+            shard.close()
+        self.indexes.pop(name, None)
+        return self.catalog.delete_collection(name)
+
+    def exists(self, name):
+        return self.catalog.collection_exists(name)
+
+    def get_collection(self, name):
+        return self.catalog.get_collection(self._real(name))
+
+    def aliases(self, _):
+        return self.catalog.get_aliases()
+
+    def update_aliases(self, _, actions):
+        return self.catalog.update_collection_aliases(actions)
+
+    def create_index(self, name, field):
+        self.indexes[self._real(name)].add(field)
+        return DONE
+
+    def delete_index(self, name, field):
+        self.indexes[self._real(name)].discard(field)
+        return DONE
+
+    def upsert(self, name, request):
+        self._check(name, request.points, request.shard_key)
+        points = [edge.Point(p.id, to_edge.vector(p.vector), p.payload or {}) for p in request.points]
+        mode = request.update_mode and getattr(edge.UpdateMode, request.update_mode.value.title().replace("_", ""))
+        return self._update(name, request, Op.upsert_points(points, to_edge.condition(request.update_filter), mode))
+
+    def update_vectors(self, name, request):
+        self._check(name, request.points, request.shard_key)
+        points = [edge.PointVectors(p.id, to_edge.vector(p.vector)) for p in request.points]
+        return self._update(name, request, Op.update_vectors(points, to_edge.condition(request.update_filter)))
+
+    def delete(self, name, request):
+        return self._selected(name, request, "delete_points")
+
+    def delete_vectors(self, name, request):
+        return self._selected(name, request, "delete_vectors", request.vector)
+
+    def set_payload(self, name, request):
+        return self._selected(name, request, "set_payload", request.payload, request.key)
+
+    def overwrite_payload(self, name, request):
+        return self._selected(name, request, "overwrite_payload", request.payload)
+
+    def delete_payload(self, name, request):
+        return self._selected(name, request, "delete_payload", request.keys)
+
+    def clear_payload(self, name, request):
+        return self._selected(name, request, "clear_payload")
+
+    def retrieve(self, name, request):
+        selectors = to_edge.payload_selector(request.with_payload), request.with_vector or False
+        return [
+            m.Record.model_construct(**_fields(record, key))
+            for key, shard in self._shards(name, request.shard_key)
+            for record in shard.retrieve(request.ids, *selectors)
+        ]
+
+    def scroll(self, name, request):
+        ask = edge.ScrollRequest(
+            request.offset,
+            request.limit + 1,
+            to_edge.condition(request.filter),
+            to_edge.payload_selector(request.with_payload),
+            request.with_vector or False,
+        )
+        found = [_fields(r, key) for key, shard in self._shards(name, request.shard_key) for r in shard.scroll(ask)[0]]
+        found.sort(key=lambda record: (isinstance(record["id"], str), record["id"]))
+        return m.ScrollResult(
+            points=[m.Record.model_construct(**record) for record in found[: request.limit]],
+            next_page_offset=found[request.limit]["id"] if len(found) > request.limit else None,
+        )
+
+    def count(self, name, request):
+        ask = edge.CountRequest(True, to_edge.condition(request.filter))
+        return m.CountResult(count=sum(shard.count(ask) for _, shard in self._shards(name, request.shard_key)))
+
+    def query(self, name, request):
+        examples = []
+
+        def resolve(stage):
+            nearest = getattr(stage.query, "nearest", stage.query)
+            if not isinstance(nearest, int | str):
+                return nearest
+            source = stage.lookup_from.collection if stage.lookup_from else name
+            examples.extend([nearest] * (source == name))
+            [record] = self.retrieve(source, m.PointRequest(ids=[nearest], with_vector=True))
+            return record.vector[stage.using] if stage.using else record.vector
+
+        offset, limit = request.offset or 0, request.limit or 10
+        stage = to_edge.stage(request, resolve)
+        ask = edge.QueryRequest(
+            offset + limit + len(examples),
+            with_payload=to_edge.payload_selector(request.with_payload),
+            with_vector=request.with_vector or False,
+            **stage,
+        )
+        hits = [
+            m.ScoredPoint.model_construct(**_fields(hit, key), score=hit.score, version=0)
+            for key, shard in self._shards(name, request.shard_key)
+            for hit in shard.query(ask)
+            if hit.id not in examples
+        ]
+        return sorted(hits, key=lambda hit: -hit.score)[offset : offset + limit]
+
+    def query_groups(self, name, request):
+        given = {key: value for key, value in request if key in m.QueryRequest.model_fields}
+        groups = defaultdict(list)
+        for hit in self.query(name, m.QueryRequest.model_construct(**given | {"limit": 10**5, "with_payload": True})):
+            if request.group_by in hit.payload:
+                groups[hit.payload[request.group_by]].append(hit)
+        found = [m.PointGroup(id=key, hits=hits[: request.group_size]) for key, hits in groups.items()]
+        return m.GroupsResult(groups=found[: request.limit])
+
+    def _real(self, name):
+        if not self.exists(name):
+            raise Refused(404, f"Not found: Collection `{name}` doesn't exist!")
+        return self.catalog.aliases.get(name, name)
+
+    def _shards(self, name, keys):
+        shards = self.shards[self._real(name)]
+        if unknown := set(filters.listed(keys)) - set(shards):
+            raise Refused(404, f"Not found: Shard key {unknown} not found")
+        return [(key, shard) for key, shard in shards.items() if keys is None or key in filters.listed(keys)]
+
+    def _check(self, name, points, shard_key):
+        if shard_key is None and None not in self.shards[self._real(name)]:
+            raise Refused(400, "Wrong input: Shard key not specified")
+        for point in points:
+            for rows in point.vector.values() if isinstance(point.vector, dict) else [point.vector]:
+                if isinstance(rows, list) and isinstance(rows[0], list) and len(rows) * len(rows[0]) >= 2**20:
+                    raise Refused(422, "Total size of all vectors must be less than 1048576")
+
+    def _selected(self, name, request, operation, *args):
+        if (ids := getattr(request, "points", None)) is not None:
+            return self._update(name, request, getattr(Op, operation)(ids, *args))
+        by_filter = getattr(Op, f"{operation}_by_filter")
+        return self._update(name, request, by_filter(to_edge.condition(request.filter), *args))
+
+    def _update(self, name, request, operation):
+        for _, shard in self._shards(name, request.shard_key):
+            try:
+                shard.update(operation)
+            except Exception as error:
+                raise Refused(404 if "No point with id" in str(error) else 400, str(error)) from error
+        return DONE
+
+
+def _fields(record, shard_key):
+    vector = record.vector
+    if isinstance(vector, dict):
+        sparse = {n: v for n, v in vector.items() if isinstance(v, edge.SparseVector)}
+        vector = bare_if_unnamed(
+            vector | {n: m.SparseVector(indices=v.indices, values=v.values) for n, v in sparse.items()}
+        )
+    key = record.id if isinstance(record.id, int) else str(record.id)
+    return {"id": key, "payload": record.payload, "vector": vector, "shard_key": shard_key}
