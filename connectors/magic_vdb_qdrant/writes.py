@@ -131,7 +131,7 @@ def _write_selected(call: Call, collection: QdrantCollection) -> Any:
 def _as_call(batch: Call, operation: Any) -> Call:
     """One operation of `batch_update_points`, as the call that does the same."""
     [(method, body)] = operation
-    given = dict(body)
+    given = vars(body).copy()
     args = {name: batch.args.get(name) for name in ("collection_name", "ordering", "timeout")}
     args |= {"wait": batch.args.get("wait", True), "shard_key_selector": given.pop("shard_key")}
     if method in ("upsert", "update_vectors"):

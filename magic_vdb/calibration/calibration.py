@@ -19,6 +19,7 @@ from magic_vdb.pages import Matrix, clean, normalised
 
 MIN_QUERIES = 20
 _METHODS = ("fit", "magic", "ward")
+_PLURALS = {"query": "queries", "page": "pages"}
 _HELD_OUT = 200
 _QUERY_VALUES = 2**24
 _PAGE_VALUES = 2**23
@@ -115,7 +116,7 @@ def _draw(
     """A random sample of clean matrices, which stops at `most` of them or at `values` numbers."""
     listed = items if isinstance(items, Sequence) else list(items)
     if len(listed) < least:
-        raise CalibrationError(f"a calibration needs a {kind} count of at least {least}, got {len(listed)}")
+        raise CalibrationError(f"a calibration needs at least {least} {_PLURALS[kind]}, got {len(listed)}")
     drawn: list[Matrix] = []
     for index in rng.permutation(len(listed))[:most].tolist():
         drawn.append(clean(listed[index], f"{kind} {index}", dim))
