@@ -65,8 +65,7 @@ def row_lengths(rows: Matrix) -> Matrix:
 def normalised(rows: Matrix) -> Matrix:
     """Rows of unit length. Zero rows stay zero."""
     lengths = row_lengths(rows)[..., None]
-    unit: Matrix = rows / np.where(lengths > 0, lengths, np.float32(1))
-    return unit
+    return (rows / np.where(lengths > 0, lengths, np.float32(1))).astype(np.float32, copy=False)
 
 
 def _length(page: Any) -> int:

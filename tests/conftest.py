@@ -5,7 +5,11 @@ from magic_vdb import Calibration
 from tests import data
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck),
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
     phases=[Phase.explicit, Phase.generate],  # Shrinking against a server takes minutes.
 )
 settings.load_profile("seeded")

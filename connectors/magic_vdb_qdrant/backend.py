@@ -24,6 +24,14 @@ class Backend:
         return lambda *args, **kwargs: self.run(lambda: getattr(self.stock, method)(*args, **kwargs))
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether the server will not take a request as it stands, as opposed to having failed."""
+    if isinstance(error, UnexpectedResponse):
+        return error.status_code in (400, 403)
+    codes = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED
+    return isinstance(error, grpc.RpcError) and error.code() in codes
+
+
 def is_not_found(error: Exception) -> bool:
     """Each transport has its own way to say that a collection does not exist."""
     if isinstance(error, UnexpectedResponse):

@@ -33,7 +33,7 @@ class Catalog:
         self.options = options
         self._entries: dict[str, _Entry] = {}
         self._collections: dict[str, QdrantCollection] = {}
-        self._advised: set[str] = set()
+        self._warned: set[str] = set()
 
     def find(self, backend: Backend, name: str, *, writing: bool) -> QdrantCollection | None:
         """The compressed collection behind a name or alias.
@@ -59,6 +59,11 @@ class Catalog:
         self._entries.clear()
         self._collections.clear()
 
+    def warn_once(self, message: str, detail: object) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s %s", message, detail)
+
     def _open(
         self, backend: Backend, name: str, config: models.CollectionConfig, fields: Mapping[str, VectorField]
     ) -> QdrantCollection | None:
@@ -72,7 +77,11 @@ class Catalog:
             manifest = read_manifest(facets.metadata, name) if facets else None
             # Facets with other fields were left behind by a collection that was recreated without the hook.
             if manifest is None or not manifest.keep_originals or not manifest.fields.items() <= fields.items():
-                self._advise(name)
+                self.warn_once(
+                    f"{name!r} has no facets, so it passes through uncompressed. To migrate it,",
+                    "copy its points into a collection that a hooked client creates: see 'Existing collections' in "
+                    "docs/qdrant.md.",
+                )
                 return None
         collection = self._collections.get(name)
         if collection is None or collection.manifest != manifest:
@@ -80,17 +89,6 @@ class Catalog:
         collection.config = config
         self._collections[name] = collection
         return collection
-
-    def _advise(self, name: str) -> None:
-        if name not in self._advised:
-            self._advised.add(name)
-            log.warning(
-                "%r has no facets, so it passes through uncompressed. To migrate it, copy it to a hooked client of "
-                "another server or folder, with client.migrate(hooked, [%r]), or into a new collection that this "
-                "client creates (see 'Existing collections' in docs/qdrant.md).",
-                name,
-                name,
-            )
 
 
 def read_config(backend: Backend, name: str) -> models.CollectionConfig | None:

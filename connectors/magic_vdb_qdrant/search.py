@@ -9,7 +9,7 @@ from qdrant_client import models
 from magic_vdb.store import STAMP_KEY, PageId
 from magic_vdb.store.collection import Shortlist
 from magic_vdb_qdrant import filters, queries
-from magic_vdb_qdrant.backend import is_not_found
+from magic_vdb_qdrant.backend import is_not_found, is_refusal
 from magic_vdb_qdrant.call import Call
 from magic_vdb_qdrant.catalog import QdrantCollection
 from magic_vdb_qdrant.points import point_id
@@ -43,11 +43,14 @@ def search(call: Call) -> Any:
         responses = stages.points(requests, scans)
         return responses if batch else responses[0]
     except Exception as error:
-        if not is_not_found(error):
+        if not (is_not_found(error) or is_refusal(error)):
             raise
-    # Either another client has just dropped the facets, or the stock call has the right error for the user.
-    call.catalog.forget()
-    return call.forward()
+        cause = error
+    # If the fault is in the user's request, this raises the stock error. If not, the facets have just been dropped,
+    # or strict mode forbids one of our requests.
+    result = call.forward()
+    call.catalog.warn_once(f"searches of {collection.name!r} are scanning the originals, after this error:", cause)
+    return result
 
 
 def _send(call: Call, name: str, requests: Sequence[models.QueryRequest]) -> list[Any]:

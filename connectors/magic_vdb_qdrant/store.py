@@ -7,14 +7,13 @@ from typing import Any
 
 from qdrant_client import models
 
-from magic_vdb.store import STAMP_KEY, Page, PageId, Side, facets_name
+from magic_vdb.store import Page, PageId, Side, facets_name
 from magic_vdb_qdrant import calibrations, filters, wire
 from magic_vdb_qdrant.backend import Backend
 from magic_vdb_qdrant.catalog import QdrantCollection
 from magic_vdb_qdrant.points import Point, point_id
 
 _IDS_A_SCROLL = 1000
-_STAMPED = models.Filter(must_not=[models.IsEmptyCondition(is_empty=models.PayloadField(key=STAMP_KEY))])
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class QdrantStore:
             self._write("delete_payload", keys=[f'"{key}"' for key in drop], points=present)
 
     def delete_facets(self, ids: Sequence[PageId]) -> None:
-        self._write("delete", points_selector=filters.among(_STAMPED, ids))
+        self._write("delete", points_selector=list(ids))
 
     def read_calibration(self, fingerprint: str) -> bytes | None:
         return calibrations.read(self.backend, self.collection.name, fingerprint)

@@ -25,14 +25,14 @@ class Header(BaseModel):
 
 
 def fingerprint(tokens: QueryTokens, model: str | None) -> str:
-    digest = hashlib.sha256(json.dumps([model, tokens.pool.shape, tokens.sample.shape]).encode())
-    digest.update(tokens.pool.tobytes())
-    digest.update(tokens.sample.tobytes())
+    digest = hashlib.sha256(json.dumps([model, *(rows.shape for rows in tokens)]).encode())
+    for rows in tokens:
+        digest.update(rows.tobytes())
     return digest.hexdigest()[:32]
 
 
 def encode(header: Header, tokens: QueryTokens) -> bytes:
-    return safetensors.numpy.save({"pool": tokens.pool, "sample": tokens.sample}, {_KEY: header.model_dump_json()})
+    return safetensors.numpy.save(tokens._asdict(), {_KEY: header.model_dump_json()})
 
 
 def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
@@ -53,14 +53,13 @@ def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
                 "upgrade magic-vdb"
             )
         header = Header.model_validate(fields)
-        pool, sample = (
-            np.frombuffer(tensors[name]["data"], "<f4").reshape(-1, header.dim) for name in ("pool", "sample")
+        tokens = QueryTokens._make(
+            np.frombuffer(tensors[name]["data"], "<f4").reshape(-1, header.dim) for name in QueryTokens._fields
         )
     except CalibrationError:
         raise
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise CalibrationError(f"{source} is damaged: its header or tensors cannot be read ({error!r})") from error
-    tokens = QueryTokens(pool, sample)
     if fingerprint(tokens, header.model) != header.fingerprint:
         raise CalibrationError(f"{source} is damaged: its content does not match its fingerprint")
     return header, tokens

@@ -12,7 +12,9 @@ from magic_vdb.pages import Matrix, normalised
 PoolRule: TypeAlias = Literal["diverse", "activation", "random"]
 
 POOL_SIZE = 1000
-SAMPLE_SIZE = 4096
+CENTRES = 2000
+HELD_OUT = 128
+_LLOYD_ROUNDS = 4
 _DICTIONARY_SIZE = 200
 _CANDIDATE_VALUES = 2**22
 """Farthest-first reads its candidates once for each pick, so they are capped: 32,768 at 128 dimensions."""
@@ -21,11 +23,23 @@ _CANDIDATE_VALUES = 2**22
 def choose_tokens(
     queries: Sequence[Matrix], pages: Sequence[Matrix], rule: PoolRule, rng: np.random.Generator
 ) -> QueryTokens:
-    limit = max(SAMPLE_SIZE, _CANDIDATE_VALUES // queries[0].shape[1])
+    limit = max(2 * CENTRES, _CANDIDATE_VALUES // queries[0].shape[1])
     tokens, patches = (
         normalised(rows[rng.permutation(len(rows))[:limit]]) for rows in map(np.concatenate, (queries, pages))
     )
-    return QueryTokens(pool=select_pool(tokens, patches, rule), sample=tokens[:SAMPLE_SIZE].copy())
+    held = min(HELD_OUT, len(tokens) // 8)
+    return QueryTokens(select_pool(tokens, patches, rule), _cluster(tokens[held:]), tokens[:held].copy())
+
+
+def _cluster(tokens: Matrix) -> Matrix:
+    """Spherical k-means on shuffled tokens. Many are near copies, so centres cover more than a sample would."""
+    centres = tokens[:CENTRES]
+    for _ in range(_LLOYD_ROUNDS):
+        nearest = np.concatenate([(block @ centres.T).argmax(1) for block in np.array_split(tokens, 16)])
+        sums = np.float32(1e-3) * centres  # An empty cluster stays where it is.
+        np.add.at(sums, nearest, tokens)
+        centres = normalised(sums)
+    return centres
 
 
 def select_pool(tokens: Matrix, patches: Matrix, rule: PoolRule = "diverse") -> Matrix:
@@ -42,5 +56,6 @@ def select_pool(tokens: Matrix, patches: Matrix, rule: PoolRule = "diverse") -> 
 
 
 def _spread_out(rows: Matrix, count: int, gain: Matrix | None = None) -> Matrix:
-    picks: np.ndarray = farthest_first(rows[None], np.ones((1, len(rows)), np.float32), min(count, len(rows)), gain)
-    return rows[picks.ravel()]
+    picks = farthest_first(rows[None], np.ones((1, len(rows)), np.float32), min(count, len(rows)), gain)
+    picked: Matrix = rows[picks[0]]
+    return picked

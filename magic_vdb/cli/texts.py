@@ -13,15 +13,15 @@ from magic_vdb.errors import SettingsError
 PAGE_WORDS = 180
 _QUERY_WORDS = 10
 _SUFFIXES = (".txt", ".md", ".rst")
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\S*?\w[^\s\u3040-\u30ff\u3400-\u9fff]*")
-"""A run of characters with a letter or digit in it. Chinese and Japanese have no spaces, so each sign counts."""
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
+"""Chinese and Japanese have no spaces, so each of their signs counts as a word."""
 
 
 def read_pages(folder: Path | None, limit: int) -> list[str]:
     """The first distinct runs of PAGE_WORDS words in a folder's text files, or in Python's own help topics."""
     pages: dict[str, None] = {}
     for text in topics.values() if folder is None else _texts(folder):
-        words = _WORD.findall(text)
+        words = [word for word in _WORD.findall(text) if any(map(str.isalnum, word))]
         for start in range(0, len(words), PAGE_WORDS):
             pages[" ".join(words[start : start + PAGE_WORDS])] = None
             if len(pages) == limit:

@@ -28,7 +28,7 @@ PART_ROWS = 4096
 _ROW_STEP = 16
 _CPU_BATCH_VALUES = 2**19
 _GPU_BATCH_VALUES = 2**24
-_NO_TOKENS = QueryTokens(np.empty((0, 0), np.float32), np.empty((0, 0), np.float32))
+_NO_TOKENS = QueryTokens._make(np.empty((0, 0), np.float32) for _ in QueryTokens._fields)
 
 
 class CompressorSettings(Budget):

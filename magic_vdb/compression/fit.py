@@ -13,7 +13,6 @@ from magic_vdb.compression.transport import demand
 
 _GOLDEN = (5**0.5 - 1) / 2
 _DEMAND_TOKENS = 500
-_GUARD_TOKENS = 128
 _BLOCK = 256
 
 
@@ -24,28 +23,25 @@ class Fit(Method):
     """
 
     name: Literal["fit"] = "fit"
-    tokens: int = Field(default=2000, ge=1)
-    """Calibration tokens to fit on."""
-    steps: int = Field(default=6, ge=1)
+    steps: int = Field(default=5, ge=1)
     probes: int = Field(default=2, ge=1, le=8)
     """Made-up tokens for each patch, which stand in for what the calibration never asked."""
-    probe_share: float = Field(default=0.3, ge=0)
+    probe_share: float = Field(default=0.2, ge=0)
     """The weight of all probes together, against 1 for the real tokens."""
-    focus: float = Field(default=5.0, ge=0, le=30)
+    focus: float = Field(default=3.5, ge=0, le=30)
     """How much more a token weighs for matching the page well."""
-    softness: float = Field(default=0.03, ge=1e-4)
+    softness: float = Field(default=0.05, ge=1e-4)
     """The temperature at which facets share a token's error."""
     ridge: float = Field(default=1e-4, gt=0)
     """The pull towards the start."""
 
     def compress(self, batch: Batch, tokens: QueryTokens) -> Array:
         xp = batch.xp
-        held = min(_GUARD_TOKENS, len(tokens.sample) // 8)
-        sample = batch.put(tokens.sample[: held + self.tokens])
+        held, sample = len(tokens.held_out), batch.put(np.concatenate([tokens.held_out, tokens.centres]))
 
         # The settings assume patches of about unit length.
         scale = xp.max(batch.lengths, axis=1)[:, None, None]
-        start = Magic().transport(batch, demand(batch, sample[:_DEMAND_TOKENS], 0.05)) / scale
+        start = Magic().transport(batch, demand(batch, sample[held : held + _DEMAND_TOKENS], 0.05)) / scale
         page = batch.patches * (batch.lengths[..., None] / scale)
         # Padding repeats the first patch, so that it never changes a maximum.
         page = xp.where(batch.lengths[..., None] > 0, page, page[:, :1])

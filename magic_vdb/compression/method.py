@@ -1,22 +1,22 @@
 """What a compression method is."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from magic_vdb.compression.batch import Array, Batch
 from magic_vdb.pages import Matrix
 from magic_vdb.settings import Settings
 
 
-@dataclass(frozen=True)
-class QueryTokens:
+class QueryTokens(NamedTuple):
     """What a calibration knows about queries. All rows have unit length."""
 
     pool: Matrix
     """(T, D) tokens that are active on pages and unlike one another: where MAGIC reads demand."""
-    sample: Matrix
-    """(T, D) tokens drawn at random, in random order: what `fit` fits."""
+    centres: Matrix
+    """(T, D) centres of clusters of tokens, in random order: what `fit` fits."""
+    held_out: Matrix
+    """(T, D) tokens that are in no cluster: what `fit` checks itself on."""
 
 
 class Method(Settings):

@@ -1,10 +1,14 @@
 """One compressed collection, as a client knows it."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from magic_vdb.calibration import Calibration
+from magic_vdb.compression import Compressor
+from magic_vdb.errors import ManifestError
 from magic_vdb.store.coverage import Coverage, Gaps
 from magic_vdb.store.faceting import Faceting
-from magic_vdb.store.manifest import Manifest
+from magic_vdb.store.manifest import Manifest, calibration_name
 from magic_vdb.store.mirror import Mirror
 from magic_vdb.store.options import HookOptions
 from magic_vdb.store.protocol import PageId, Store
@@ -18,22 +22,51 @@ class Collection:
         self.manifest = manifest
         self._options = options
         self._coverage = Coverage(name)
-        self._faceting: Faceting | None = None
+        self._compressor: Compressor | None = None
 
     def faceting(self, store: Store) -> Faceting:
-        """Loaded at the first write, so a client that only searches never fetches the calibration."""
-        if self._faceting is None:
-            self._faceting = Faceting(self.name, self.manifest, self._options.compressor, store)
-        return self._faceting
+        """Raises `ManifestError` if the client was calibrated for another model or dimension."""
+        if own := self._options.compressor.calibration:
+            if None not in (own.model, self.manifest.model) and own.model != self.manifest.model:
+                raise ManifestError(
+                    f"{self.name!r} holds pages of the model {self.manifest.model!r}, but this client is calibrated "
+                    f"for {own.model!r}"
+                )
+            for field in self.manifest.fields.values():
+                if own.dim != field.dim:
+                    raise ManifestError(f"{self.name!r} has dimension {field.dim}, but the calibration has {own.dim}")
+        return Faceting(self.manifest, partial(self._adopted, store))
 
     def mirror(self, store: Store) -> Mirror:
+        faceting = self.faceting(store)
+        faceting.compressor()  # A missing calibration must stop a write before it changes the originals.
         self._coverage.forget()
-        return Mirror(store, self.faceting(store), self.manifest.skip_payload)
+        return Mirror(store, faceting)
 
     def shortlist(self, store: Store) -> "Shortlist | None":
         """How to pick candidates right now, or None if searches must go to the originals."""
         gaps = self._coverage.gaps(store) if self.manifest.state == "live" else None
         return None if gaps is None else Shortlist(self._options, gaps)
+
+    def _adopted(self, store: Store) -> Compressor:
+        """The client's compressor supplies the hardware, and the manifest everything else."""
+        if self._compressor is None:
+            own, settings = self._options.compressor, dict(self.manifest.compressor)
+            self._compressor = Compressor(self._calibration(store), **settings, device=own.device, workers=own.workers)
+        return self._compressor
+
+    def _calibration(self, store: Store) -> Calibration | None:
+        own, wanted = self._options.compressor.calibration, self.manifest.calibration
+        if wanted is None:
+            return None
+        if own and own.fingerprint == wanted:
+            return own
+        if (data := store.read_calibration(wanted)) is None:
+            raise ManifestError(
+                f"the calibration of {self.name!r} is missing from {calibration_name(self.name)!r}: restore that "
+                f"collection, or give the client the calibration with the fingerprint {wanted}"
+            )
+        return Calibration.from_bytes(data, f"the calibration of {self.name!r}")
 
 
 class Shortlist:

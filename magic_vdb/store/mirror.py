@@ -28,10 +28,10 @@ _MAX_LOOKS = 64
 class Mirror:
     """Each method runs the user's own write, given as `write`, and brings the facets after it."""
 
-    def __init__(self, store: Store, faceting: Faceting, skip_payload: Iterable[str]) -> None:
+    def __init__(self, store: Store, faceting: Faceting) -> None:
         self._store = store
         self._faceting = faceting
-        self._skipped = {*skip_payload, STAMP_KEY}
+        self._skipped = {*faceting.manifest.skip_payload, STAMP_KEY}
 
     def put(self, pages: Sequence[Page], write: Callable[[], Result]) -> Result:
         """For a write that replaces whole pages. They are compressed first, to keep the two writes close."""
@@ -84,12 +84,18 @@ class Mirror:
         if facets:
             self._store.write_facets(list(facets.values()))
         if gone := [page for page in ids if page not in facets]:
-            self._store.delete_facets(gone)
+            self._delete_stamped(gone)
         return {page: facets.get(page) for page in ids}
 
     def _prune(self, ids: Sequence[PageId]) -> None:
-        self._store.delete_facets(ids)
+        self._delete_stamped(ids)
         self.refresh(list(self._store.read("originals", ids, vectors=False)))
+
+    def _delete_stamped(self, ids: Sequence[PageId]) -> None:
+        """A page without a stamp is not ours, and may be someone's only copy."""
+        held = self._store.read("facets", ids, vectors=False).values()
+        if ours := [page.id for page in held if STAMP_KEY in page.payload]:
+            self._store.delete_facets(ours)
 
     def _copy_payloads(self, ids: Sequence[PageId]) -> None:
         """Patch the copies without reading any vectors. What a patch cannot mend is made again in full."""

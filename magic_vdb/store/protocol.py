@@ -36,7 +36,6 @@ class Store(Protocol):
     def patch_facets(self, ids: Sequence[PageId], put: Mapping[str, Any], drop: Sequence[str]) -> None:
         """Set and remove top-level payload keys on those of the pages that exist."""
 
-    def delete_facets(self, ids: Sequence[PageId]) -> None:
-        """Delete those of the pages that carry a stamp. One without is not ours, and may be someone's only copy."""
+    def delete_facets(self, ids: Sequence[PageId]) -> None: ...
 
     def read_calibration(self, fingerprint: str) -> bytes | None: ...

@@ -34,7 +34,7 @@ def test_the_method_that_measures_best_is_recorded(monkeypatch):
 
 def test_100_000_queries_are_sampled():
     built = Calibration.build(data.queries(PAGES, 1000) * 100, iter(PAGES))
-    assert (len(built.tokens.pool), len(built.tokens.sample)) == (1000, 4096)
+    assert [len(rows) for rows in built.tokens] == [1000, 2000, 128]
 
 
 def test_each_pool_rule_picks_as_it_says():

@@ -28,7 +28,7 @@ def read_only(page):
 
 
 def values(page):
-    return [[float(value) for value in (row.tolist() if hasattr(row, 'tolist') else row)] for row in page]
+    return [[float(value) for value in (row.tolist() if hasattr(row, "tolist") else row)] for row in page]
 
 
 FORMS = {
@@ -88,7 +88,7 @@ def test_facets_keep_the_scale_of_a_page_that_is_not_normalised(calibration, met
 def test_any_dimension(method, dim):
     page = data.page(0, dim=dim)
     tokens = data.query(page, tokens=100)
-    [facets] = Compressor(Calibration(QueryTokens(tokens, tokens)), method=method).compress([page])
+    [facets] = Compressor(Calibration(QueryTokens(tokens, tokens[9:], tokens[:9])), method=method).compress([page])
     assert facets.shape == (4, dim)
     assert (page @ facets.T).max(1).min() > 0.5
 

@@ -53,7 +53,13 @@ def test_sinkhorn_agrees_with_pot(entropy, iterations):
 
 @pytest.mark.parametrize(
     "method",
-    [Magic(), Magic(source="uniform"), Magic(target="free"), Magic(readout=False), Magic(entropy=0.02, temperature=0.02)],
+    [
+        Magic(),
+        Magic(source="uniform"),
+        Magic(target="free"),
+        Magic(readout=False),
+        Magic(entropy=0.02, temperature=0.02),
+    ],
     ids=["paper", "uniform source", "free target", "no readout", "sharp"],
 )
 def test_magic_and_its_ablations_follow_the_paper(calibration, method):

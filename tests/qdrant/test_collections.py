@@ -141,6 +141,17 @@ def test_another_model_or_dimension_is_refused_before_any_write(site, calibratio
 
 
 @on("local")
+def test_a_lost_calibration_stops_writes_but_not_searches(site, calibration):
+    pages = filled(site.hooked(Compressor(calibration, method="magic")), 3)
+    site.stock.delete_collection("c__calibration")
+    client = site.hooked()
+    with pytest.raises(ManifestError, match="missing from 'c__calibration'"):
+        client.update_vectors("c", [m.PointVectors(id=0, vector=pages[1])])
+    assert client.query_points("c", data.query(pages[0])).points[0].id == 0
+    assert_mirrored(site.stock)
+
+
+@on("local")
 @pytest.mark.parametrize(("change", "message"), [({"version": 2}, "upgrade magic-vdb"), ({"fields": 3}, "damaged")])
 def test_an_unreadable_manifest_is_refused(site, change, message):
     filled(site.hooked(), 1)

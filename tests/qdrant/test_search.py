@@ -9,6 +9,7 @@ from magic_vdb.store import coverage
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
 from tests.qdrant.shapes import assert_same_hits, dense, dump, filled, multi, points, where
+from tests.rig.engine import Refused
 
 PAGES = data.pages(40)
 QUERY = data.query(PAGES[7]).tolist()
@@ -190,6 +191,19 @@ def test_past_the_stated_gap_searches_go_to_the_originals(site, monkeypatch, cap
     client.upsert("c", points(PAGES[:10]))
     assert client.query_points("c", QUERY).points[0].id == 7
     assert ("query", "c__facets") in site.engine.calls
+
+
+@on(*REMOTE)
+def test_a_server_that_forbids_our_requests_still_answers_the_users(site, caplog):
+    def strict_mode(method, _):
+        if method == "count":
+            raise Refused(400, "Exact search disabled")
+
+    client = site.hooked()
+    filled(client)
+    site.engine.before = strict_mode
+    assert [client.query_points("c", QUERY).points[0].id for _ in range(2)] == [7, 7]
+    assert caplog.text.count("are scanning the originals") == 1
 
 
 def test_facets_dropped_by_someone_else_do_not_break_a_search(site):
