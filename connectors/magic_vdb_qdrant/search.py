@@ -7,7 +7,7 @@ from typing import Any
 from qdrant_client import models
 
 from magic_vdb.store import STAMP_KEY, PageId
-from magic_vdb.store.collection import Shortlist
+from magic_vdb.store.shortlist import Shortlist
 from magic_vdb_qdrant import filters, queries
 from magic_vdb_qdrant.backend import is_not_found, is_refusal
 from magic_vdb_qdrant.call import Call

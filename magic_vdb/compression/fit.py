@@ -1,6 +1,6 @@
 """`fit`: facets of free length whose best dot product with a query token matches the whole page's."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -23,6 +23,8 @@ class Fit(Method):
     """
 
     name: Literal["fit"] = "fit"
+    depth: ClassVar[int] = 100
+
     steps: int = Field(default=5, ge=1)
     probes: int = Field(default=2, ge=1, le=8)
     """Made-up tokens for each patch, which stand in for what the calibration never asked."""

@@ -24,6 +24,8 @@ class Method(Settings):
 
     calibrated: ClassVar[bool] = True
     """Whether it needs query tokens."""
+    depth: ClassVar[int] = 400
+    """How many candidates its facets need at keep 0.1, for rescoring to reach 99% of exact search's nDCG@5."""
 
     @abstractmethod
     def compress(self, batch: Batch, tokens: QueryTokens) -> Array:

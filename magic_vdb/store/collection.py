@@ -1,17 +1,17 @@
 """One compressed collection, as a client knows it."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from magic_vdb.calibration import Calibration
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import ManifestError
-from magic_vdb.store.coverage import Coverage, Gaps
+from magic_vdb.store.coverage import Coverage
 from magic_vdb.store.faceting import Faceting
 from magic_vdb.store.manifest import Manifest, calibration_name
 from magic_vdb.store.mirror import Mirror
 from magic_vdb.store.options import HookOptions
-from magic_vdb.store.protocol import PageId, Store
+from magic_vdb.store.protocol import Store
+from magic_vdb.store.shortlist import Shortlist
 
 
 class Collection:
@@ -43,10 +43,10 @@ class Collection:
         self._coverage.forget()
         return Mirror(store, faceting)
 
-    def shortlist(self, store: Store) -> "Shortlist | None":
+    def shortlist(self, store: Store) -> Shortlist | None:
         """How to pick candidates right now, or None if searches must go to the originals."""
         gaps = self._coverage.gaps(store) if self.manifest.state == "live" else None
-        return None if gaps is None else Shortlist(self._options, gaps)
+        return None if gaps is None else Shortlist(self._options.rerank, self.manifest.compressor, gaps)
 
     def _adopted(self, store: Store) -> Compressor:
         """The client's compressor supplies the hardware, and the manifest everything else."""
@@ -67,22 +67,3 @@ class Collection:
                 f"collection, or give the client the calibration with the fingerprint {wanted}"
             )
         return Calibration.from_bytes(data, f"the calibration of {self.name!r}")
-
-
-class Shortlist:
-    """How many candidates to take from the facets, and which pages to add to them."""
-
-    def __init__(self, options: HookOptions, gaps: Gaps) -> None:
-        self._options = options
-        self._gaps = gaps
-
-    @property
-    def facets_alone(self) -> bool:
-        """Whether the facets' own answer is the result: the user asked for that, and they hold every page."""
-        return self._options.rerank is False and self._gaps == Gaps()
-
-    def depth(self, wanted: int) -> int:
-        return self._options.depth(wanted) + self._gaps.orphans
-
-    def candidates(self, found: Sequence[PageId]) -> list[PageId]:
-        return list(dict.fromkeys([*found, *self._gaps.missing]))

@@ -10,9 +10,6 @@ from magic_vdb.errors import SettingsError
 from magic_vdb.settings import Settings
 from magic_vdb.store.manifest import Manifest, VectorField
 
-MIN_DEPTH = 100
-DEPTH_PER_HIT = 4
-
 
 def _listed(names: Any) -> Any:
     return (names,) if isinstance(names, str) else names
@@ -29,12 +26,6 @@ class HookOptions(Settings):
     keep_originals: bool = True
     rerank: StrictBool | Annotated[int, Field(ge=1)] = True
     skip_payload: Names = ()
-
-    def depth(self, wanted: int) -> int:
-        """How many candidates to take from the facets for the `wanted` best hits."""
-        if self.rerank is True:
-            return max(MIN_DEPTH, DEPTH_PER_HIT * wanted)
-        return max(self.rerank, wanted)
 
     def manifest(self, collection: str, multivectors: Mapping[str, VectorField]) -> Manifest | None:
         """The manifest for a new collection with these fields, or None if it is to pass through."""

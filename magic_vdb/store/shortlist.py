@@ -1,0 +1,40 @@
+"""How many candidates to take from the facets, and which pages to add to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from magic_vdb.compression import CompressorSettings
+from magic_vdb.store.coverage import Gaps
+from magic_vdb.store.protocol import PageId
+
+_DEPTH_PER_HIT = 4
+_MOST_SCALING = 4.0
+_MEASURED_KEEP, _MEASURED_FACETS = 0.1, 26
+"""The budget at which each method's depth was measured."""
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    rerank: bool | int
+    compressor: CompressorSettings
+    gaps: Gaps
+
+    @property
+    def facets_alone(self) -> bool:
+        """Whether the facets' own answer is the result: the user asked for that, and they hold every page."""
+        return self.rerank is False and self.gaps == Gaps()
+
+    def depth(self, wanted: int) -> int:
+        """How many candidates to ask for, to find the `wanted` best pages."""
+        least = max(self._default_depth(), _DEPTH_PER_HIT * wanted) if self.rerank is True else self.rerank
+        return max(least, wanted) + self.gaps.orphans
+
+    def candidates(self, found: Sequence[PageId]) -> list[PageId]:
+        return list(dict.fromkeys([*found, *self.gaps.missing]))
+
+    def _default_depth(self) -> int:
+        """A smaller budget ranks less well, and needs a longer list."""
+        keep, facets = self.compressor.keep, self.compressor.facets
+        smaller = _MEASURED_FACETS / facets if facets else _MEASURED_KEEP / (keep or 1)
+        return math.ceil(self.compressor.method.depth * min(max(math.sqrt(smaller), 1), _MOST_SCALING))
