@@ -9,7 +9,7 @@ from magic_vdb.errors import (
     MissingExtraError,
     PageError,
     SettingsError,
-    WriteConflictError,
+    StaleFacetsError,
 )
 
 __all__ = [
@@ -23,6 +23,6 @@ __all__ = [
     "MissingExtraError",
     "PageError",
     "SettingsError",
+    "StaleFacetsError",
     "Ward",
-    "WriteConflictError",
 ]

@@ -1,6 +1,6 @@
 """Every error that magic-vdb raises."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -32,8 +32,18 @@ class ManifestError(MagicError, ValueError):
     """What a collection says about itself cannot be read, or conflicts with the client."""
 
 
-class WriteConflictError(MagicError):
-    """The originals are written, but kept changing while their facets were being made."""
+class StaleFacetsError(MagicError):
+    """The originals were changed, but the facets of the pages in `ids` could not follow."""
+
+    def __init__(self, ids: Sequence[int | str], cause: str) -> None:
+        super().__init__(ids, cause)
+        self.ids = list(ids)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"the originals were changed but not their facets ({self.cause}): repeat the write for the ids {self.ids}"
+        )
 
 
 class MissingExtraError(MagicError, ImportError):

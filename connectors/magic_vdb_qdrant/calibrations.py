@@ -18,9 +18,10 @@ _PART_BYTES = 8 * 2**20
 
 def write(backend: Backend, collection: str, calibration: Calibration, replication_factor: int | None) -> None:
     name, data = calibration_name(collection), calibration.to_bytes()
-    backend.create_collection(
-        name, vectors_config={}, replication_factor=replication_factor, metadata={OWNER_KEY: collection}
-    )
+    if not backend.collection_exists(name):
+        backend.create_collection(
+            name, vectors_config={}, replication_factor=replication_factor, metadata={OWNER_KEY: collection}
+        )
     starts = range(0, len(data), _PART_BYTES)
     for part, start in enumerate(starts):
         payload = {"parts": len(starts), "data": base64.b64encode(data[start : start + _PART_BYTES]).decode()}

@@ -26,18 +26,19 @@ HANDLERS: dict[str, Callable[[Call], Any]] = schema.HANDLERS | writes.HANDLERS |
 class Hook:
     """Sends the methods in HANDLERS through our logic, and everything else straight to the stock backend."""
 
-    def __init__(self, client: Any, options: HookOptions) -> None:
-        self.stock: Any = client._client.stock if type(client._client) is Hook else client._client
+    def __init__(self, stock: Any, options: HookOptions, init_options: dict[str, Any]) -> None:
+        self.stock = stock
         self._catalog = Catalog(options)
-        self._init_options = client.init_options
-        self._is_async = isinstance(client, qdrant_client.AsyncQdrantClient)
+        self._init_options = init_options
+        self._is_async = inspect.iscoroutinefunction(stock.upsert)
         for method in HANDLERS:
             awaited = inspect.iscoroutinefunction(getattr(self.stock, method))
             setattr(self, method, partial(self._awaited if awaited else self._blocking, method))
 
     @classmethod
     def install(cls, client: Any, options: HookOptions) -> "Hook":
-        hook = client._client = cls(client, options)
+        stock = client._client.stock if type(client._client) is Hook else client._client
+        hook = client._client = cls(stock, options, client.init_options)
         return hook
 
     def store(self, name: str) -> QdrantStore | None:
@@ -51,6 +52,10 @@ class Hook:
         """The stock client, LangChain and LlamaIndex all ask `isinstance` of the backend."""
         return type(self.stock)
 
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """An in-memory client can be copied and pickled. The copy reads the manifests afresh."""
+        return Hook, (self.stock, self._catalog.options, self._init_options)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "stock"), name)
 
@@ -61,7 +66,8 @@ class Hook:
         if not self._is_async or Backend(self.stock).transport == "local":
             return self._handle(self.stock, method, args, kwargs, run_now)
         # An async client's uploads block its loop, so, like the stock ones, they use a connection of their own.
-        with closing(qdrant_client.QdrantClient(**self._init_options | {"check_compatibility": False})) as twin:
+        options: dict[str, Any] = {**self._init_options, "check_compatibility": False}
+        with closing(qdrant_client.QdrantClient(**options)) as twin:
             return self._handle(twin._client, method, args, kwargs, run_now)
 
     def _handle(self, stock: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:

@@ -19,6 +19,14 @@ Path: TypeAlias = tuple[int, ...]
 
 DEFAULT_LIMIT = 10
 _PREFETCHES: TypeAdapter[Any] = TypeAdapter(models.Prefetch | list[models.Prefetch] | None)
+_WITH_VECTORS = (
+    list,
+    models.NearestQuery,
+    models.RecommendQuery,
+    models.DiscoverQuery,
+    models.ContextQuery,
+    models.RelevanceFeedbackQuery,
+)
 _ARGUMENT_NAMES = {
     "shard_key": "shard_key_selector",
     "filter": "query_filter",
@@ -31,6 +39,8 @@ def from_arguments(args: Mapping[str, Any]) -> models.QueryRequest:
     """The request that `query_points` or `query_points_groups` describes."""
     given = {name: args.get(_ARGUMENT_NAMES.get(name, name)) for name in models.QueryRequest.model_fields}
     given["filter"] = filters.parse(given["filter"])
+    if isinstance(given["params"], dict):
+        given["params"] = models.SearchParams(**given["params"])
     given["prefetch"] = _PREFETCHES.validate_python(given["prefetch"])
     return models.QueryRequest.model_construct(**given)
 
@@ -67,7 +77,7 @@ def scans(request: models.QueryRequest, collection: str, manifest: Manifest) -> 
             return
         field = manifest.fields.get(stage.using or "")
         nearest, mmr = _nearest(stage), getattr(stage.query, "mmr", None)
-        exact = getattr(stage.params, "exact", False)
+        exact = getattr(stage.params, "exact", False) or _is_blank(nearest)
         if field is None or nearest is None or exact or not filters.facets_can_answer(condition, manifest):
             return
 
@@ -116,9 +126,9 @@ def for_facets_in_place(request: models.QueryRequest, manifest: Manifest) -> mod
 
     def normalise(stage: Stage, _: Path) -> dict[str, Any]:
         field, query = manifest.fields.get(stage.using or ""), stage.query
-        if field is None:
+        if field is None or not isinstance(query, _WITH_VECTORS) or _is_blank(nearest := _nearest(stage)):
             return {}
-        if isinstance(nearest := _nearest(stage), list):
+        if isinstance(nearest, list):
             rows = multivector(nearest, "the query", field.dim).tolist()
             query = models.NearestQuery.model_construct(nearest=rows, mmr=getattr(query, "mmr", None))
         return {"query": _unit_rows(query) if field.metric == "cosine" else query}
@@ -137,6 +147,11 @@ def _nearest(stage: Any) -> Any:
     """The vectors or the point id of a nearest-neighbour stage, and None for any other."""
     nearest = stage.query.nearest if isinstance(stage.query, models.NearestQuery) else stage.query
     return nearest if isinstance(nearest, list | int | str | UUID) else None
+
+
+def _is_blank(nearest: Any) -> bool:
+    """Programs send zeros when they want a filter's matches and no ranking."""
+    return isinstance(nearest, list) and not any(any(filters.listed(row)) for row in nearest)
 
 
 def _unit_rows(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from qdrant_client import grpc, models
+from qdrant_client.conversions.conversion import GrpcToRest
 
 from magic_vdb import ManifestError, SettingsError
 from magic_vdb.store import Manifest, calibration_name, facets_name
@@ -30,17 +31,18 @@ def create_collection(call: Call) -> Any:
     vectors, manifest = _plan(call)
     call.catalog.forget()
     if manifest is None or call.backend.collection_exists(call.name):
-        return call.forward()
+        result = call.forward()
+        if (copied := read_manifest(call.args.get("metadata"), call.name)) and not copied.keep_originals:
+            _store_calibration(call, copied)
+        return result
     stale = _companions(call, refuse_foreign=True)
 
     # The user's name is claimed first: of two clients that race to create it, only the winner goes on.
     result = (_create_originals if manifest.keep_originals else _create_in_place)(call, vectors, manifest)
     try:
-        for name in stale:
-            call.backend.delete_collection(name)
-        calibration = call.catalog.options.compressor.calibration
-        if calibration and manifest.calibration:
-            calibrations.write(call.backend, call.name, calibration, call.args.get("replication_factor"))
+        if facets_name(call.name) in stale:
+            call.backend.delete_collection(facets_name(call.name))
+        _store_calibration(call, manifest)
         if manifest.keep_originals:
             _create_facets(call, manifest)
         if not call.collection(writing=True):
@@ -119,7 +121,10 @@ def cluster_collection_update(call: Call) -> Any:
 
 
 def _plan(call: Call) -> tuple[dict[str, models.VectorParams], Manifest | None]:
-    vectors = by_name(_VECTORS.validate_python(call.args.get("vectors_config")))
+    config = call.args.get("vectors_config")
+    if isinstance(config, grpc.VectorsConfig):
+        config = GrpcToRest.convert_vectors_config(config)
+    vectors = by_name(_VECTORS.validate_python(config))
     if MANIFEST_KEY in (call.args.get("metadata") or {}):  # A copy of a collection that already holds facets.
         return vectors, None
     manifest = call.catalog.options.manifest(call.name, multivectors(vectors))
@@ -127,6 +132,12 @@ def _plan(call: Call) -> tuple[dict[str, models.VectorParams], Manifest | None]:
         if vectors[name].datatype == models.Datatype.UINT8:
             raise SettingsError(f"{call.name!r} declares uint8 multivectors, a plain cast that destroys unit vectors")
     return vectors, manifest
+
+
+def _store_calibration(call: Call, manifest: Manifest) -> None:
+    calibration = call.catalog.options.compressor.calibration
+    if calibration and calibration.fingerprint == manifest.calibration:
+        calibrations.write(call.backend, call.name, calibration, call.args.get("replication_factor"))
 
 
 def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:

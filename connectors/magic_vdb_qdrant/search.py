@@ -21,36 +21,41 @@ _DEEPEST = 10_000
 
 
 def search(call: Call) -> Any:
-    collection = call.collection(writing=False)
-    if collection is None:
-        return call.forward()
-    batch = call.method == "query_batch_points"
-    requests = call.args["requests"] if batch else [queries.from_arguments(call.args)]
-    manifest = collection.manifest
-    if not manifest.keep_originals:
-        responses = _send(call, call.name, [queries.for_facets_in_place(request, manifest) for request in requests])
-        return responses if batch else responses[0]
-
-    scans = [queries.scans(request, collection.name, manifest) for request in requests]
-    groupable = filters.is_copied(call.args.get("group_by", ""), manifest.skip_payload)
     try:
-        shortlist = collection.shortlist(call.store(collection)) if any(scans) and groupable else None
-        if shortlist is None:
-            return call.forward()
-        stages = _TwoStages(call, collection, shortlist)
-        if call.method == "query_points_groups":
-            return stages.groups(requests[0], scans[0])
-        responses = stages.points(requests, scans)
-        return responses if batch else responses[0]
+        result = _through_facets(call)
     except Exception as error:
         if not (is_not_found(error) or is_refusal(error)):
             raise
         cause = error
+    else:
+        return call.forward() if result is None else result
     # If the fault is in the user's request, this raises the stock error. If not, the facets have just been dropped,
-    # or strict mode forbids one of our requests.
+    # or strict mode or a narrow token forbids one of our requests.
     result = call.forward()
-    call.catalog.warn_once(f"searches of {collection.name!r} are scanning the originals, after this error:", cause)
+    call.catalog.warn_once(f"searches of {call.name!r} are scanning the originals, after this error:", cause)
     return result
+
+
+def _through_facets(call: Call) -> Any | None:
+    """None for a call that passes through."""
+    collection = call.collection(writing=False)
+    if collection is None:
+        return None
+    batch = call.method == "query_batch_points"
+    requests = call.args["requests"] if batch else [queries.from_arguments(call.args)]
+    manifest = collection.manifest
+    if manifest.keep_originals:
+        scans = [queries.scans(request, collection.name, manifest) for request in requests]
+        groupable = filters.is_copied(call.args.get("group_by", ""), manifest.skip_payload)
+        if not (any(scans) and groupable and (shortlist := collection.shortlist(call.store(collection)))):
+            return None
+        stages = _TwoStages(call, collection, shortlist)
+        if call.method == "query_points_groups":
+            return stages.groups(requests[0], scans[0])
+        responses = stages.points(requests, scans)
+    else:
+        responses = _send(call, call.name, [queries.for_facets_in_place(request, manifest) for request in requests])
+    return responses if batch else responses[0]
 
 
 def _send(call: Call, name: str, requests: Sequence[models.QueryRequest]) -> list[Any]:

@@ -74,8 +74,9 @@ class QdrantStore:
         present = filters.among(None, ids)
         if put:
             self._write("set_payload", payload=put, points=present)
-        if drop:
-            self._write("delete_payload", keys=[f'"{key}"' for key in drop], points=present)
+        # A path cannot spell a key with a quote in it. The mirror sees it left over, and rewrites the page.
+        if paths := [f'"{key}"' for key in drop if '"' not in key]:
+            self._write("delete_payload", keys=paths, points=present)
 
     def delete_facets(self, ids: Sequence[PageId]) -> None:
         self._write("delete", points_selector=list(ids))

@@ -11,6 +11,7 @@ from qdrant_client.qdrant_remote import QdrantRemote
 
 from magic_vdb import PageError
 from magic_vdb.store import PageId
+from magic_vdb.store.seal import is_sealed
 from magic_vdb_qdrant import filters, wire
 from magic_vdb_qdrant.call import Call
 from magic_vdb_qdrant.catalog import QdrantCollection, by_name
@@ -47,6 +48,10 @@ def checked(call: Call, collection: QdrantCollection, given: Any) -> Point:
         if is_matrix and name in declared and declared[name].multivector_config is None:
             raise PageError(subject(point.page.id, name), "is a matrix, but that field holds single vectors")
     for name, rows in point.page.vectors.items():
+        if collection.manifest.keep_originals and is_sealed(rows):
+            raise PageError(
+                subject(point.page.id, name), "is already facets, which only keep_originals=False stores unharmed"
+            )
         stored = len(rows) if collection.manifest.keep_originals else collection.manifest.compressor.count(len(rows))
         if call.backend.transport != "local" and stored > (limit := MAX_FLOATS // rows.shape[1]):
             raise PageError(

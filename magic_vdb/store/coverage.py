@@ -34,7 +34,8 @@ class Coverage:
         self._lock = threading.Lock()
         self._gaps: Gaps | None = Gaps()
         self._next_look = -math.inf
-        self._difference = 0
+        self._were_apart = True
+        self._warned: Gaps | None = Gaps()
         self._settled: tuple[int, int] | None = None
 
     def gaps(self, store: Store) -> Gaps | None:
@@ -42,7 +43,8 @@ class Coverage:
         with self._lock:
             if (started := time.monotonic()) >= self._next_look:
                 gaps = self._look(store)
-                if gaps not in (self._gaps, Gaps()):
+                # A gap that is seen only once may be a hooked write in flight.
+                if gaps in (None, self._gaps) and gaps not in (self._warned, Gaps()):
                     self._warn(gaps)
                 self._gaps = gaps
                 self._next_look = time.monotonic() + _REST * (time.monotonic() - started)
@@ -54,7 +56,7 @@ class Coverage:
 
     def _look(self, store: Store) -> Gaps | None:
         counts = originals, facets = store.count("originals"), store.count("facets")
-        lasting, self._difference = originals - facets == self._difference, originals - facets
+        lasting, self._were_apart = self._were_apart, originals != facets
         if originals == facets and self._gaps in (None, Gaps()):
             return Gaps()
         if abs(originals - facets) > MAX_GAP:
@@ -73,6 +75,7 @@ class Coverage:
         return Gaps(tuple(missing), len(unmatched)) if max(len(missing), len(unmatched)) <= MAX_GAP else None
 
     def _warn(self, gaps: Gaps | None) -> None:
+        self._warned = gaps
         effect = (
             f"over {MAX_GAP:,} pages differ, so searches scan the originals"
             if gaps is None

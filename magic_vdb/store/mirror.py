@@ -12,8 +12,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from magic_vdb.errors import WriteConflictError
+from magic_vdb.errors import StaleFacetsError
 from magic_vdb.pages import MAX_ROWS
 from magic_vdb.store.faceting import Faceting
 from magic_vdb.store.protocol import Page, PageId, Store
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 _PAGES_AT_ONCE = 32
 _MAX_LOOKS = 64
+_TRIES = 4
 
 
 class Mirror:
@@ -42,22 +44,34 @@ class Mirror:
         return result
 
     def delete(self, ids: Sequence[PageId], write: Callable[[], Result]) -> Result:
-        result = self._attempt(write, lambda: self._prune(ids))
-        self._prune(ids)
-        return result
+        return self._write_then(self._prune, ids, write)
 
     def change(self, ids: Sequence[PageId], write: Callable[[], Result], *, vectors: bool) -> Result:
         """For a write whose outcome only the database knows. `vectors` says whether it can touch compressed fields."""
-        follow = self.refresh if vectors else self._copy_payloads
-        result = self._attempt(write, lambda: follow(ids))
-        follow(ids)
-        return result
+        return self._write_then(self.refresh if vectors else self._copy_payloads, ids, write)
 
     def refresh(self, ids: Sequence[PageId]) -> None:
         """Bring these pages' facets into line with their originals, whatever state they are in."""
         for start in range(0, len(ids), _PAGES_AT_ONCE):
             some = ids[start : start + _PAGES_AT_ONCE]
             self._settle(self._redo(some, self._read_usable(some)))
+
+    def _write_then(
+        self, follow: Callable[[Sequence[PageId]], None], ids: Sequence[PageId], write: Callable[[], Result]
+    ) -> Result:
+        result = self._attempt(write, lambda: follow(ids))
+        # Once a write has changed what its filter matches, repeating the call would not reach these pages.
+        retrying = Retrying(
+            retry=retry_if_exception_type(Exception),
+            stop=stop_after_attempt(_TRIES),
+            wait=wait_exponential(0.1),
+            reraise=True,
+        )
+        try:
+            retrying(follow, ids)
+        except Exception as error:
+            raise StaleFacetsError(ids, str(error)) from error
+        return result
 
     @staticmethod
     def _attempt(write: Callable[[], Result], follow: Callable[[], None]) -> Result:
@@ -77,7 +91,7 @@ class Mirror:
             if not changed:
                 return
             written = self._redo(changed, originals)
-        raise WriteConflictError(f"pages {list(written)} kept changing while their facets were made: write them again")
+        raise StaleFacetsError(list(written), "other writers kept changing them")
 
     def _redo(self, ids: Sequence[PageId], originals: Mapping[PageId, Page]) -> dict[PageId, Page | None]:
         facets = self._derive(originals[page] for page in ids if page in originals)

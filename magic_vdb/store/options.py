@@ -1,5 +1,6 @@
 """The options that every drop-in client takes, and what they decide."""
 
+import logging
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from magic_vdb.compression import Compressor
 from magic_vdb.errors import SettingsError
 from magic_vdb.settings import Settings
 from magic_vdb.store.manifest import Manifest, VectorField
+
+log = logging.getLogger("magic_vdb")
 
 
 def _listed(names: Any) -> Any:
@@ -43,6 +46,8 @@ class HookOptions(Settings):
             if calibration and calibration.dim != field.dim:
                 raise SettingsError(f"{where} has dimension {field.dim}, but the calibration has {calibration.dim}")
         if not chosen:
+            if multivectors:
+                log.warning("%r is left uncompressed: fields= names none of %s", collection, sorted(multivectors))
             return None
         return Manifest(
             keep_originals=self.keep_originals,

@@ -26,3 +26,9 @@ def test_a_seal_costs_one_rounding_step_and_survives_json(page):
     assert is_sealed(np.array([[float(str(value)) for value in row] for row in sealed(page[:9])], np.float32))
     assert not is_sealed(page)
     assert not is_sealed(marked[:, ::-1])
+
+
+def test_tiny_pages_are_not_taken_for_facets():
+    rows = data.page(0, rows=2000, dim=4)[:, None]
+    assert not any(map(is_sealed, rows))
+    assert all(is_sealed(sealed(row)) for row in rows)

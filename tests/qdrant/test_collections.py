@@ -1,6 +1,9 @@
 import asyncio
+import copy
 import inspect
+import itertools
 import json
+import pickle
 import threading
 
 import numpy as np
@@ -217,6 +220,33 @@ def test_a_folder_reopens_with_no_compressor(tmp_path, calibration):
     client.upsert("c", points(data.pages(5)))
     assert_mirrored(client, keep=0.2)
     client.close()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["c", "c__facets", "c__calibration"])))
+def test_a_copy_of_all_three_collections_takes_writes_in_any_order(calibration, order):
+    source, target = (
+        QdrantClient(":memory:", compressor=Compressor(calibration, method="fit")),
+        QdrantClient(":memory:"),
+    )
+    filled(source, 3)
+    for name in order:
+        source.migrate(target, [name], recreate_on_collision=True)
+    target.upsert("c", points(data.pages(5)))
+    assert_mirrored(target)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda client: pickle.loads(pickle.dumps(client))])
+def test_an_in_memory_client_can_be_copied(duplicate):
+    client = QdrantClient(":memory:")
+    filled(client, 2)
+    twin = duplicate(client)
+    twin.upsert("c", points(data.pages(4)))
+    assert [c.count("c__facets").count for c in (client, twin)] == [2, 4]
+
+
+def test_a_misspelled_field_is_logged(caplog):
+    QdrantClient(":memory:", fields="orignal").create_collection("c", {"original": multi()})
+    assert "fields= names none of ['original']" in caplog.text
 
 
 def test_hooked_clients_pass_for_stock_ones_and_attach_twice_hooks_once():

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from qdrant_client import models as m
 
-from magic_vdb import Compressor, SettingsError
+from magic_vdb import Compressor, PageError, SettingsError
 from magic_vdb.evaluation import maxsim
 from tests import data
 from tests.qdrant.conftest import on
-from tests.qdrant.shapes import dense, dump, filled, multi, points
+from tests.qdrant.shapes import assert_same_hits, dense, dump, filled, multi, points
 
 BINARY = m.BinaryQuantization(binary=m.BinaryQuantizationConfig())
 
@@ -51,6 +51,36 @@ def test_the_manifest_decides_the_mode_of_an_existing_collection(site):
     filled(site.hooked(Compressor(facets=3), keep_originals=False), 1)
     site.hooked().upsert("c", points(data.pages(2)))
     assert [np.shape(vectors[""]) for _, vectors in dump(site.stock, "c").values()] == [(3, data.DIM)] * 2
+
+
+@on("local")
+def test_facets_are_not_taken_for_originals(site):
+    filled(site.hooked(keep_originals=False), 1)
+    client = site.hooked()
+    client.create_collection("d", multi())
+    with pytest.raises(PageError, match="already facets"):
+        client.upload_points("d", client.retrieve("c", [0], with_vectors=True))
+
+
+@on("local")
+@pytest.mark.parametrize(
+    "query",
+    [
+        m.RrfQuery(rrf=m.Rrf(weights=[3.0])),
+        m.FormulaQuery(formula=m.MultExpression(mult=[0.5, "$score", m.SumExpression(sum=[2.0, 10.0])])),
+        m.RecommendQuery(recommend=m.RecommendInput(positive=[(3 * data.page(1)).tolist()], strategy="sum_scores")),
+    ],
+    ids=["weights", "formula", "recommend"],
+)
+def test_only_vectors_are_normalised(site, query):
+    client = site.hooked(Compressor(keep=1), keep_originals=False)
+    filled(client, 5)
+    filled(site.stock, 5, "stock")
+    prefetch = m.Prefetch(query=(2 * data.page(1)).tolist())
+    assert_same_hits(
+        client.query_points("c", query, prefetch=prefetch).points,
+        site.stock.query_points("stock", query, prefetch=prefetch).points,
+    )
 
 
 @on("rest")

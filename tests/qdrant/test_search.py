@@ -206,6 +206,39 @@ def test_a_server_that_forbids_our_requests_still_answers_the_users(site, caplog
     assert caplog.text.count("are scanning the originals") == 1
 
 
+@on(*REMOTE)
+def test_a_token_for_one_collection_can_still_search(site):
+    def forbid(_, name):
+        if name == "c__facets":
+            raise Refused(403, "Forbidden")
+
+    filled(site.hooked())
+    site.engine.before = forbid
+    assert site.hooked().query_points("c", QUERY).points[0].id == 7
+
+
+@on("rest")
+@pytest.mark.parametrize(
+    "request_", [{"query": QUERY, "search_params": {"exact": True}}, {"query": [[0.0] * data.DIM]}]
+)
+def test_exact_as_a_dict_and_a_blank_query_pass_through(site, request_):
+    client = site.hooked()
+    filled(client)
+    assert len(client.query_points("c", **request_).points) == 10
+    assert ("query", "c__facets") not in site.engine.calls
+
+
+@on("local")
+def test_a_large_collections_first_search_finds_pages_without_facets(site, monkeypatch, caplog):
+    monkeypatch.setattr(coverage, "_QUICK_SCAN", 10)
+    filled(site.hooked())
+    client = site.hooked()
+    for key in (500, 501):
+        site.stock.upsert("c", [m.PointStruct(id=key, vector=data.page(key))])
+        assert client.query_points("c", data.query(data.page(key))).points[0].id == key
+    assert "without the hook" not in caplog.text  # Neither gap has been seen twice.
+
+
 def test_facets_dropped_by_someone_else_do_not_break_a_search(site):
     client = site.hooked()
     filled(client)

@@ -10,7 +10,7 @@ from qdrant_client import models as m
 from qdrant_client.conversions.conversion import RestToGrpc
 
 import magic_vdb_qdrant
-from magic_vdb import Compressor, PageError
+from magic_vdb import Compressor, PageError, StaleFacetsError
 from magic_vdb.store import STAMP_KEY
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
@@ -190,6 +190,36 @@ def test_a_failed_facet_write_raises_and_the_page_is_still_found(site):
     with pytest.raises(Exception, match="unavailable"):
         client.upsert("c", [m.PointStruct(id=len(pages), vector=new)])
     assert client.query_points("c", data.query(new), limit=1).points[0].id == len(pages)
+
+
+@on("grpc")
+@pytest.mark.parametrize("faults", [1, 99])
+def test_a_write_by_filter_outlasts_a_fault_or_names_the_pages_to_repeat(site, faults):
+    client, left = site.hooked(), [Refused(503, "unavailable")] * faults
+    filled(client, 10)
+
+    def fail(method, name):
+        if (method, name) == ("set_payload", "c__facets") and left:
+            raise left.pop()
+
+    site.engine.before = fail
+    if faults == 1:
+        client.set_payload("c", {"doc": 9}, where("doc", 1))
+    else:
+        with pytest.raises(StaleFacetsError, match=r"ids \[1, 6\]") as caught:
+            client.set_payload("c", {"doc": 9}, where("doc", 1))
+        left.clear()
+        client.set_payload("c", {"doc": 9}, caught.value.ids)
+    assert_mirrored(site.stock)
+
+
+@on("local", "grpc")
+def test_a_payload_key_stays_text(site):
+    client = site.hooked()
+    client.create_collection("c", multi())
+    client.upsert("c", [m.PointStruct(id=1, vector=PAGES[0], payload={'5" disk': 1, "a[0]": 2, "\u9875 .": 3})])
+    client.clear_payload("c", [1])
+    assert_mirrored(site.stock)
 
 
 @on(*REMOTE)

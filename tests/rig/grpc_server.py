@@ -12,6 +12,7 @@ from qdrant_client.conversions.conversion import RestToGrpc as Grpc
 from tests.rig.engine import Refused
 
 CODES = {
+    403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.NOT_FOUND,
     409: grpc.StatusCode.ALREADY_EXISTS,
     503: grpc.StatusCode.UNAVAILABLE,
