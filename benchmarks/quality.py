@@ -64,7 +64,7 @@ def through_the_hook(data: beir.Dataset, calibration: Calibration) -> None:
             if exact is None:
                 exact, latency = search(qdrant_client.QdrantClient(**address), data)
                 print(f"| stock | {exact:.2f} | | {latency:.1f} |", flush=True)
-            # A server builds the facets' HNSW graph in the background, once there are enough of them.
+            # A server does this in the background, and would build any index that the facets asked for.
             engine.shards["pages__facets"][None].optimize()
             found, latency = search(client, data)
             print(f"| {label} | {found:.2f} | {found / exact:.1%} | {latency:.1f} |", flush=True)

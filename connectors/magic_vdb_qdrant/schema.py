@@ -16,6 +16,8 @@ from magic_vdb_qdrant.call import Call
 from magic_vdb_qdrant.catalog import MANIFEST_KEY, bare_if_unnamed, by_name, multivectors, read_config, read_manifest
 
 _VECTORS: TypeAdapter[Any] = TypeAdapter(models.VectorsConfig | None)
+_NO_GRAPH = models.HnswConfigDiff(m=0)
+"""Facets are scanned. MaxSim is no metric, and a graph on it misses pages that a deeper rescoring cannot bring back."""
 _SHARED_SETTINGS = (
     "shard_number",
     "sharding_method",
@@ -153,9 +155,11 @@ def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manif
 def _create_in_place(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:
     """A field cannot opt out of the collection's quantization, so that moves to each of the other fields."""
     shared = call.args.get("quantization_config")
+    graph = None if call.args.get("hnsw_config") else _NO_GRAPH
+    facets = {"distance": models.Distance.DOT, "datatype": None, "quantization_config": None}
     changed = {
         name: params.model_copy(
-            update={"distance": models.Distance.DOT, "datatype": None, "quantization_config": None}
+            update={**facets, "hnsw_config": params.hnsw_config or graph}
             if name in manifest.fields
             else {"quantization_config": params.quantization_config or shared}
         )
@@ -174,6 +178,7 @@ def _create_facets(call: Call, manifest: Manifest) -> None:
     call.backend.create_collection(
         facets_name(call.name),
         vectors_config=bare_if_unnamed(vectors),
+        hnsw_config=_NO_GRAPH,
         metadata={MANIFEST_KEY: manifest.model_dump_json()},
         **{name: call.args.get(name) for name in _SHARED_SETTINGS},
     )

@@ -83,11 +83,14 @@ def test_64_full_pages_go_over_rest(site):
 
 
 @on(*REMOTE)
-def test_the_originals_need_no_index_and_the_facets_do_not_inherit_that(site):
+def test_no_graph_is_built_unless_the_user_asks(site):
     """qdrant 5702"""
-    site.hooked().create_collection("c", multi(), hnsw_config=m.HnswConfigDiff(m=0))
-    assert site.engine.created["c"].hnsw_config.m == 0
-    assert site.engine.created["c__facets"].hnsw_config is None
+    site.hooked().create_collection("c", multi(), hnsw_config=m.HnswConfigDiff(m=8))
+    assert [site.engine.created[name].hnsw_config.m for name in ("c", "c__facets")] == [8, 0]
+    alone = site.hooked(keep_originals=False)
+    alone.create_collection("plain", multi())
+    alone.create_collection("asked", multi(hnsw_config=m.HnswConfigDiff(m=8)))
+    assert [site.engine.created[name].vectors.hnsw_config.m for name in ("plain", "asked")] == [0, 8]
 
 
 def test_one_row_stays_a_matrix_and_never_lands_in_a_dense_field(site):

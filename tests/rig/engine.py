@@ -52,7 +52,10 @@ class Engine:
 
     def create_shard_key(self, name, key):
         request = self.created[name]
-        vectors = {field: to_edge.vector_params(params) for field, params in by_name(request.vectors).items()}
+        vectors = {
+            field: to_edge.vector_params(params, request.hnsw_config)
+            for field, params in by_name(request.vectors).items()
+        }
         sparse = {field: edge.EdgeSparseVectorParams() for field in request.sparse_vectors or ()}
         # A shard needs some vector field, where a collection does not.
         config = edge.EdgeConfig(vectors, sparse or (None if vectors else {"unused": edge.EdgeSparseVectorParams()}))

@@ -6,11 +6,13 @@ from qdrant_client import models as m
 from magic_vdb_qdrant.filters import listed
 
 
-def vector_params(params):
+def vector_params(params, collection_hnsw):
+    hnsw = params.hnsw_config or collection_hnsw
     return edge.EdgeVectorParams(
         size=params.size,
         distance=getattr(edge.Distance, params.distance.value),
         on_disk=params.on_disk,
+        hnsw_config=edge.HnswIndexConfig(0, 100, 10_000) if hnsw and hnsw.m == 0 else None,
         multivector_config=params.multivector_config and edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
         datatype=params.datatype and getattr(edge.VectorStorageDatatype, params.datatype.value.capitalize()),
     )
