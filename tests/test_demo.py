@@ -25,7 +25,7 @@ def test_the_encoder_reads_a_long_page_to_its_end():
     assert (long.shape, short.shape) == ((403, 128), (4, 128))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_folder_is_read_however_its_files_were_saved(tmp_path, encoding):
     text = "The caf\xe9 on the corner serves a cr\xe8me br\xfbl\xe9e,\r\n\r\nand its d\xe9cor is na\xefve but charming."
     (tmp_path / "NOTES.TXT").write_bytes(text.encode(encoding))
@@ -34,8 +34,11 @@ def test_a_folder_is_read_however_its_files_were_saved(tmp_path, encoding):
     assert texts.read_pages(tmp_path, 10) == [" ".join(text.split())]
 
 
-@pytest.mark.parametrize(("content", "message"), [("", "has no text"), ("a few words", "too little text")])
-def test_a_folder_without_enough_text_is_a_plain_error(tmp_path, content, message):
-    (tmp_path / "a.txt").write_text(content)
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("", "has no text"), ("a few words", "too little text"), ("cr\xe8me br\xfbl\xe9e", "not UTF-8")],
+)
+def test_a_folder_without_usable_text_is_a_plain_error(tmp_path, content, message):
+    (tmp_path / "a.txt").write_text(content, encoding="cp1252")
     result = CliRunner().invoke(app, ["demo", str(tmp_path)])
     assert (result.exit_code, message in result.stderr) == (1, True)

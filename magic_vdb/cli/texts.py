@@ -44,6 +44,6 @@ def phrases(pages: list[str], count: int) -> list[str]:
 def _texts(folder: Path) -> Iterator[str]:
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in _SUFFIXES and path.is_file():
-            if (text := from_path(path).best()) is None:
-                raise SettingsError(f"{path} is not text")
+            if (text := from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=1).best()) is None:
+                raise SettingsError(f"{path} is not UTF-8 or UTF-16 text: save it as one of them")
             yield str(text)
