@@ -99,7 +99,7 @@ def show(report: Report, console: Console) -> None:
     console.print(table)
     console.print(
         "The queries are phrases from the pages, and none was used to calibrate. Embedded Qdrant spends most of a "
-        "search in Python for each page, so its times say little about a server's: see docs/benchmarks.md.",
+        "search in Python for each page, so its times say little about a server's.",
         highlight=False,
     )
 
