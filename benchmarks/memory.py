@@ -13,8 +13,8 @@ from qdrant_client import grpc, models
 from magic_vdb import Calibration, Compressor
 from magic_vdb_qdrant import QdrantClient
 from tests import data
-from tests.rig import Engine
-from tests.rig.grpc_server import serve_grpc
+from tests.rigs.qdrant import Engine
+from tests.rigs.qdrant.grpc_server import serve_grpc
 
 
 def main(pages: int = 10_000, method: str = "magic", keep_originals: bool = True) -> None:

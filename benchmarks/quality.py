@@ -13,8 +13,8 @@ from benchmarks import beir
 from magic_vdb import Calibration, Compressor
 from magic_vdb.evaluation import maxsim, ndcg, top
 from magic_vdb_qdrant import QdrantClient
-from tests import rig
 from tests.qdrant.shapes import multi
+from tests.rigs import qdrant as rig
 
 KEEPS = (0.1, 0.05, 0.02)
 

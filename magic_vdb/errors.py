@@ -35,15 +35,20 @@ class ManifestError(MagicError, ValueError):
 class StaleFacetsError(MagicError):
     """The originals were changed, but the facets of the pages in `ids` could not follow."""
 
-    def __init__(self, ids: Sequence[int | str], cause: str) -> None:
+    def __init__(self, ids: Sequence[object], cause: str) -> None:
         super().__init__(ids, cause)
         self.ids = list(ids)
         self.cause = cause
 
     def __str__(self) -> str:
         return (
-            f"the originals were changed but not their facets ({self.cause}): repeat the write for the ids {self.ids}"
+            f"the originals were changed but not the facets of the pages {self.ids!r:.200} ({self.cause}), and any "
+            "later part of the call was not run: `magic-vdb verify --repair` mends the facets"
         )
+
+
+class AccessError(MagicError, PermissionError):
+    """The credential does not reach every collection that the work needs."""
 
 
 class MissingExtraError(MagicError, ImportError):

@@ -13,10 +13,10 @@ Matrix: TypeAlias = NDArray[np.float32]
 MAX_ROWS = 32_768
 
 
-def as_matrix(page: Any, subject: str, dim: int | None = None) -> Matrix:
+def as_matrix(page: Any, subject: str, dim: int | None = None, *, blank: bool = False) -> Matrix:
     """Check a page and return all of its rows as a (rows, dim) float32 array, which may share the caller's memory.
 
-    `subject` names the page in errors, as in "page 7".
+    `subject` names the page in errors, as in "page 7". With `blank`, it may have only zeros.
     """
     if _length(page) > MAX_ROWS:
         raise PageError(subject, f"has {len(page):,} rows, past the limit of {MAX_ROWS:,}; split it")
@@ -41,7 +41,7 @@ def as_matrix(page: Any, subject: str, dim: int | None = None) -> Matrix:
         row = int(np.argmin(np.isfinite(lengths)))
         fault = "infinity" if np.isinf(values[row]).any() else "a value that overflows float32"
         raise PageError(subject, f"has {'NaN' if np.isnan(matrix[row]).any() else fault} in row {row}")
-    if not lengths.any():
+    if not (blank or lengths.any()):
         raise PageError(subject, "has only zeros")
     return matrix
 

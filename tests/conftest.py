@@ -1,8 +1,15 @@
+import asyncio
+import time
+import types
+
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from pymilvus.client import async_grpc_handler, grpc_handler
 
 from magic_vdb import Calibration
+from magic_vdb.store import coverage, pipeline
 from tests import data
+from tests.rigs import containers, milvus_server
 
 settings.register_profile(
     "seeded",
@@ -13,6 +20,39 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # Shrinking against a server takes minutes.
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    monkeypatch.setattr(coverage, "_REST", 0)
+    monkeypatch.setattr(pipeline, "FIRST_PAUSE", 0.001)
+    # pymilvus polls every half second for an index or a load.
+    for handler, module in [(grpc_handler, time), (async_grpc_handler, asyncio)]:
+        hasty = vars(module) | {"sleep": lambda seconds, sleep=module.sleep: sleep(seconds / 25)}
+        monkeypatch.setattr(handler, module.__name__, types.SimpleNamespace(**hasty))
+
+
+@pytest.fixture(scope="session")
+def old_milvus(tmp_path_factory):
+    pytest.importorskip("milvus", reason="milvus 2.3.5 is built only for Linux on x86-64")
+    if reason := milvus_server.Server.why_not():
+        pytest.skip(reason)
+    server = milvus_server.Server(tmp_path_factory.mktemp("milvus"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def docker_qdrant():
+    with containers.url_of("qdrant") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def docker_milvus():
+    with containers.url_of("milvus") as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

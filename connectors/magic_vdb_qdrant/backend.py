@@ -1,27 +1,18 @@
 """The stock backend, seen as blocking whether or not it is async."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import grpc
 from qdrant_client.http.exceptions import UnexpectedResponse
 
-from magic_vdb.store.bridge import Run, run_now
+from magic_vdb.store.bridge import Blocking
 
 
-@dataclass(frozen=True)
-class Backend:
-    stock: Any
-    run: Run = run_now
-
+class Backend(Blocking):
     @property
     def transport(self) -> Literal["local", "rest", "grpc"]:
         prefer_grpc = getattr(self.stock, "_prefer_grpc", None)
         return "local" if prefer_grpc is None else "grpc" if prefer_grpc else "rest"
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return lambda *args, **kwargs: self.run(lambda: getattr(self.stock, method)(*args, **kwargs))
 
 
 def is_refusal(error: Exception) -> bool:
@@ -29,6 +20,13 @@ def is_refusal(error: Exception) -> bool:
     if isinstance(error, UnexpectedResponse):
         return error.status_code in (400, 403)
     codes = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED
+    return isinstance(error, grpc.RpcError) and error.code() in codes
+
+
+def is_forbidden(error: Exception) -> bool:
+    if isinstance(error, UnexpectedResponse):
+        return error.status_code in (401, 403)
+    codes = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED
     return isinstance(error, grpc.RpcError) and error.code() in codes
 
 

@@ -9,10 +9,9 @@ from uuid import UUID, uuid5
 from qdrant_client import models
 
 from magic_vdb import Calibration
-from magic_vdb.store import calibration_name
+from magic_vdb.store import CALIBRATION_KEY, calibration_name
 from magic_vdb_qdrant.backend import Backend
 
-OWNER_KEY = "magic_vdb_calibration"
 _PART_BYTES = 8 * 2**20
 
 
@@ -20,7 +19,7 @@ def write(backend: Backend, collection: str, calibration: Calibration, replicati
     name, data = calibration_name(collection), calibration.to_bytes()
     if not backend.collection_exists(name):
         backend.create_collection(
-            name, vectors_config={}, replication_factor=replication_factor, metadata={OWNER_KEY: collection}
+            name, vectors_config={}, replication_factor=replication_factor, metadata={CALIBRATION_KEY: collection}
         )
     starts = range(0, len(data), _PART_BYTES)
     for part, start in enumerate(starts):

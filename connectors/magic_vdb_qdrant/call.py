@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from magic_vdb.store import Catalog, Collection
 from magic_vdb_qdrant.backend import Backend
-from magic_vdb_qdrant.catalog import Catalog, QdrantCollection
+from magic_vdb_qdrant.server import QdrantServer
 from magic_vdb_qdrant.store import QdrantStore
 
 
@@ -20,11 +21,15 @@ class Call:
         """The collection or alias that the user named."""
         return str(self.args.get("collection_name", ""))
 
-    def collection(self, *, writing: bool) -> QdrantCollection | None:
-        """None for a collection that passes through."""
-        return self.catalog.find(self.backend, self.name, writing=writing)
+    @property
+    def server(self) -> QdrantServer:
+        return QdrantServer(self.backend, self.args.get("timeout"))
 
-    def store(self, collection: QdrantCollection, shard: Any = None) -> QdrantStore:
+    def collection(self, *, writing: bool) -> Collection | None:
+        """None for a collection that passes through."""
+        return self.catalog.find(self.server, self.name, writing=writing)
+
+    def store(self, collection: Collection, shard: Any = None) -> QdrantStore:
         return QdrantStore(self.backend, collection, shard, self.args.get("ordering"), self.args.get("timeout"))
 
     def forward(self, **changes: Any) -> Any:

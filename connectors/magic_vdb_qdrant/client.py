@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import qdrant_client
 
 from magic_vdb import Compressor, SettingsError
-from magic_vdb.store import HookOptions
+from magic_vdb.store import Counters, HookOptions
 from magic_vdb_qdrant.hook import Hook
 
 Client = TypeVar("Client", bound=qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient)
@@ -33,18 +33,14 @@ def attach(
     """
     if not isinstance(client, qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient):
         raise SettingsError(f"attach takes a QdrantClient or an AsyncQdrantClient, got {type(client).__name__}")
-    Hook.install(
-        client,
-        _options(compressor, fields=fields, keep_originals=keep_originals, rerank=rerank, skip_payload=skip_payload),
-    )
+    given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
+    Hook.install(client, HookOptions(compressor=compressor, **given))
     return client
 
 
-def _options(compressor: Compressor | None, **others: Any) -> HookOptions:
-    return HookOptions(compressor=Compressor() if compressor is None else compressor, **others)
-
-
 class _Hooked:
+    counters: Counters
+
     def __init__(
         self,
         *args: Any,
@@ -56,9 +52,8 @@ class _Hooked:
         **kwargs: Any,
     ) -> None:
         # Checked first, so that bad options leave no folder locked.
-        options = _options(
-            compressor, fields=fields, keep_originals=keep_originals, rerank=rerank, skip_payload=skip_payload
-        )
+        given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
+        options = HookOptions(compressor=compressor, **given)
         super().__init__(*args, **kwargs)
         Hook.install(self, options)
 

@@ -1,26 +1,50 @@
 """The `Database` behind `qdrant:LOCATION`."""
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, Self
 
 import qdrant_client
 from qdrant_client import models
 
-from magic_vdb import ManifestError
+from magic_vdb.errors import AccessError
 from magic_vdb.pages import Matrix
-from magic_vdb.store import HookOptions, Page, PageId
+from magic_vdb.store import HookOptions, Page, PageId, Server
+from magic_vdb_qdrant.backend import Backend, is_forbidden
 from magic_vdb_qdrant.hook import Hook
 from magic_vdb_qdrant.points import point_id
-from magic_vdb_qdrant.store import QdrantStore
+from magic_vdb_qdrant.server import QdrantServer
+
+_TIMEOUT = 120
 
 
 class QdrantDatabase:
-    def __init__(self, location: str, options: HookOptions | None) -> None:
+    def __init__(self, client: qdrant_client.QdrantClient) -> None:
+        self._client = client
+        stock = Hook.unhooked(client)
+        # Local mode is not safe for threads.
+        self._turn = threading.Lock() if Backend(stock).transport == "local" else nullcontext()
+        self.server: Server = QdrantServer(Backend(stock, self._run))
+
+    @classmethod
+    def open(cls, location: str, options: HookOptions | None) -> Self:
+        """A server is reached over gRPC if QDRANT_GRPC_PORT says where."""
         if "://" in location or location == ":memory:":
-            self._client = qdrant_client.QdrantClient(location, api_key=os.environ.get("QDRANT_API_KEY"))
+            port = os.environ.get("QDRANT_GRPC_PORT")
+            grpc: dict[str, Any] = {"prefer_grpc": True, "grpc_port": int(port)} if port else {}
+            key = os.environ.get("QDRANT_API_KEY")
+            client = qdrant_client.QdrantClient(location, api_key=key, timeout=_TIMEOUT, **grpc)
         else:
-            self._client = qdrant_client.QdrantClient(path=location)
-        self._hook = Hook.install(self._client, options) if options else None
+            client = qdrant_client.QdrantClient(path=location, force_disable_check_same_thread=True)
+        if options:
+            Hook.install(client, options)
+        return cls(client)
+
+    @classmethod
+    def around(cls, client: Any) -> Self | None:
+        return cls(client) if isinstance(client, qdrant_client.QdrantClient) else None
 
     def create(self, collection: str, field: str, dim: int) -> None:
         max_sim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
@@ -40,10 +64,17 @@ class QdrantDatabase:
         hits = self._client.query_points(collection, query, using=field, limit=limit, with_payload=False).points
         return [point_id(hit.id) for hit in hits]
 
-    def store(self, collection: str) -> QdrantStore:
-        if self._hook is None or (store := self._hook.store(collection)) is None:
-            raise ManifestError(f"{collection!r} is not a compressed collection")
-        return store
-
     def close(self) -> None:
         self._client.close()
+
+    def _run(self, call: Callable[[], Any]) -> Any:
+        try:
+            with self._turn:
+                return call()
+        except Exception as error:
+            if is_forbidden(error):
+                raise AccessError(
+                    "Qdrant refused the credential in QDRANT_API_KEY. This needs global access, as it creates "
+                    "collections beside yours: a token that is scoped to one collection is not enough."
+                ) from error
+            raise

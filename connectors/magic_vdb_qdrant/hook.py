@@ -1,7 +1,6 @@
 """Stands in for a client's private backend, the one layer that sees floats for REST, gRPC and local mode alike."""
 
 import inspect
-import logging
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -9,16 +8,11 @@ from typing import Any
 
 import qdrant_client
 
-from magic_vdb import MagicError
-from magic_vdb.store import HookOptions
-from magic_vdb.store.bridge import Run, in_thread, run_now
+from magic_vdb.store import Catalog, Counters, HookOptions
+from magic_vdb.store.bridge import Run, by_keyword, in_thread, run_now
 from magic_vdb_qdrant import schema, search, uploads, writes
 from magic_vdb_qdrant.backend import Backend
 from magic_vdb_qdrant.call import Call
-from magic_vdb_qdrant.catalog import Catalog
-from magic_vdb_qdrant.store import QdrantStore
-
-log = logging.getLogger("magic_vdb")
 
 HANDLERS: dict[str, Callable[[Call], Any]] = schema.HANDLERS | writes.HANDLERS | uploads.HANDLERS | search.HANDLERS
 
@@ -26,9 +20,9 @@ HANDLERS: dict[str, Callable[[Call], Any]] = schema.HANDLERS | writes.HANDLERS |
 class Hook:
     """Sends the methods in HANDLERS through our logic, and everything else straight to the stock backend."""
 
-    def __init__(self, stock: Any, options: HookOptions, init_options: dict[str, Any]) -> None:
+    def __init__(self, stock: Any, options: HookOptions, counters: Counters, init_options: dict[str, Any]) -> None:
         self.stock = stock
-        self._catalog = Catalog(options)
+        self._catalog = Catalog(options, counters)
         self._init_options = init_options
         self._is_async = inspect.iscoroutinefunction(stock.upsert)
         for method in HANDLERS:
@@ -36,16 +30,13 @@ class Hook:
             setattr(self, method, partial(self._awaited if awaited else self._blocking, method))
 
     @classmethod
-    def install(cls, client: Any, options: HookOptions) -> "Hook":
-        stock = client._client.stock if type(client._client) is Hook else client._client
-        hook = client._client = cls(stock, options, client.init_options)
-        return hook
+    def install(cls, client: Any, options: HookOptions) -> None:
+        client.counters = Counters()
+        client._client = cls(cls.unhooked(client), options, client.counters, client.init_options)
 
-    def store(self, name: str) -> QdrantStore | None:
-        """A blocking client's `Store` for a compressed collection."""
-        backend = Backend(self.stock)
-        collection = self._catalog.find(backend, name, writing=True)
-        return QdrantStore(backend, collection) if collection else None
+    @staticmethod
+    def unhooked(client: Any) -> Any:
+        return client._client.stock if type(client._client) is Hook else client._client
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -54,7 +45,7 @@ class Hook:
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         """An in-memory client can be copied and pickled. The copy reads the manifests afresh."""
-        return Hook, (self.stock, self._catalog.options, self._init_options)
+        return Hook, (self.stock, self._catalog.options, self._catalog.counters, self._init_options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "stock"), name)
@@ -71,13 +62,6 @@ class Hook:
             return self._handle(twin._client, method, args, kwargs, run_now)
 
     def _handle(self, stock: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
-        if args:
-            kwargs |= zip(inspect.signature(getattr(stock, method)).parameters, args, strict=False)
-        call = Call(Backend(stock, run), self._catalog, method, kwargs)
-        try:
-            return HANDLERS[method](call)
-        except Exception as error:
-            # Ingestion scripts often swallow exceptions, and a page that is not stored must leave a trace.
-            if isinstance(error, MagicError) or (method not in search.HANDLERS and self._catalog.knows(call.name)):
-                log.error("%s on %r failed: %s", method, call.name, error)
-            raise
+        call = Call(Backend(stock, run), self._catalog, method, by_keyword(getattr(stock, method), args, kwargs))
+        handle = partial(HANDLERS[method], call)
+        return self._catalog.run(call.name, method, handle, writing=method not in search.HANDLERS)

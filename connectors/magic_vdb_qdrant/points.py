@@ -13,7 +13,7 @@ from qdrant_client.conversions.conversion import GrpcToRest
 from magic_vdb import PageError
 from magic_vdb.pages import Matrix, as_matrix
 from magic_vdb.store import Page, PageId, VectorField
-from magic_vdb_qdrant.catalog import bare_if_unnamed
+from magic_vdb_qdrant.config import bare_if_unnamed
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def scans(request: models.QueryRequest, collection: str, manifest: Manifest) -> 
         lookup = None
         if isinstance(nearest, list):
             rows = multivector(nearest, "the query", field.dim)
-            nearest = (normalised(rows) if field.metric == "cosine" else rows).tolist()
+            nearest = field.as_scored(rows).tolist()
         else:
             # The example is read from the originals, and may itself come back as a candidate.
             lookup = stage.lookup_from or models.LookupLocation(collection=collection, vector=stage.using)

@@ -1,66 +1,45 @@
 """Create, change and delete collections, and the facets with them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
 from qdrant_client import grpc, models
 from qdrant_client.conversions.conversion import GrpcToRest
 
-from magic_vdb import ManifestError, SettingsError
-from magic_vdb.store import Manifest, calibration_name, facets_name
-from magic_vdb_qdrant import calibrations, filters
+from magic_vdb import SettingsError
+from magic_vdb.store import MANIFEST_KEY, Description, Manifest, companions, facets_name
+from magic_vdb_qdrant import filters
 from magic_vdb_qdrant.call import Call
-from magic_vdb_qdrant.catalog import MANIFEST_KEY, bare_if_unnamed, by_name, multivectors, read_config, read_manifest
+from magic_vdb_qdrant.config import NO_GRAPH, bare_if_unnamed, by_name, check_datatypes, multivectors
 
 _VECTORS: TypeAdapter[Any] = TypeAdapter(models.VectorsConfig | None)
-_NO_GRAPH = models.HnswConfigDiff(m=0)
-"""Facets are scanned. MaxSim is no metric, and a graph on it misses pages that a deeper rescoring cannot bring back."""
-_SHARED_SETTINGS = (
-    "shard_number",
-    "sharding_method",
-    "replication_factor",
-    "write_consistency_factor",
-    "on_disk_payload",
-    "payload",
-    "timeout",
-)
 
 
 def create_collection(call: Call) -> Any:
     vectors, manifest = _plan(call)
-    call.catalog.forget()
-    if manifest is None or call.backend.collection_exists(call.name):
-        result = call.forward()
-        if (copied := read_manifest(call.args.get("metadata"), call.name)) and not copied.keep_originals:
-            _store_calibration(call, copied)
-        return result
-    stale = _companions(call, refuse_foreign=True)
-
-    # The user's name is claimed first: of two clients that race to create it, only the winner goes on.
-    result = (_create_originals if manifest.keep_originals else _create_in_place)(call, vectors, manifest)
+    calibration = call.catalog.options.compressor.calibration
     try:
-        if facets_name(call.name) in stale:
-            call.backend.delete_collection(facets_name(call.name))
-        _store_calibration(call, manifest)
-        if manifest.keep_originals:
-            _create_facets(call, manifest)
-        if not call.collection(writing=True):
-            raise ManifestError(f"the server did not keep the manifest of {call.name!r}: it needs Qdrant 1.16 or later")
-    except Exception:
-        # Left half made, the collection would pass through uncompressed when the program is run again.
-        with suppress(Exception):
-            if not call.backend.count(call.name).count:
-                _delete(call)
-        raise
-    return result
+        if manifest and not call.backend.collection_exists(call.name):
+            create = partial(
+                _create_originals if manifest.keep_originals else _create_in_place, call, vectors, manifest
+            )
+            return companions.create(call.server, call.name, manifest, calibration, create)
+        result = call.forward()
+        copy = MANIFEST_KEY in (call.args.get("metadata") or {}) and call.server.describe(call.name)
+        if copy and copy.manifest and not copy.manifest.keep_originals:
+            companions.build(call.server, copy, copy.manifest, calibration)
+        return result
+    finally:
+        call.catalog.forget()
 
 
 def recreate_collection(call: Call) -> Any:
-    if _plan(call)[1]:  # Whatever would be refused is refused while the old collection still exists.
-        _companions(call, refuse_foreign=True)
+    # Whatever would be refused is refused while the old collection still exists.
+    if _plan(call)[1] and not _finalized(call):
+        companions.check_free(call.server, call.name)
     _delete(call)
     return create_collection(replace(call, method="create_collection"))
 
@@ -85,13 +64,13 @@ def delete_vector_name(call: Call) -> Any:
     collection, field = call.collection(writing=True), call.args["vector_name"]
     result = call.forward()
     if collection and field in collection.manifest.fields:
-        holder = call.store(collection).name("facets")
+        holder = collection.holder.name
         left = {name: kept for name, kept in collection.manifest.fields.items() if name != field}
-        manifest = collection.manifest.model_copy(update={"fields": left})
+        manifest = collection.manifest.but(fields=left)
         if left or holder == collection.name:
-            call.backend.update_collection(holder, metadata={MANIFEST_KEY: manifest.model_dump_json() if left else ""})
+            call.server.note(holder, MANIFEST_KEY, manifest.text() if left else "")
         if not left:
-            for name in _companions(replace(call, args={"collection_name": collection.name})):
+            for name in companions.of(call.server, collection.first_name):
                 call.backend.delete_collection(name)
         elif holder != collection.name:
             call.forward(collection_name=holder)
@@ -129,17 +108,10 @@ def _plan(call: Call) -> tuple[dict[str, models.VectorParams], Manifest | None]:
     vectors = by_name(_VECTORS.validate_python(config))
     if MANIFEST_KEY in (call.args.get("metadata") or {}):  # A copy of a collection that already holds facets.
         return vectors, None
-    manifest = call.catalog.options.manifest(call.name, multivectors(vectors))
-    for name in manifest.fields if manifest else ():
-        if vectors[name].datatype == models.Datatype.UINT8:
-            raise SettingsError(f"{call.name!r} declares uint8 multivectors, a plain cast that destroys unit vectors")
+    manifest = call.catalog.options.manifest(Description(call.name, {}, None, multivectors(vectors)))
+    if manifest:
+        check_datatypes(call.name, vectors, manifest)
     return vectors, manifest
-
-
-def _store_calibration(call: Call, manifest: Manifest) -> None:
-    calibration = call.catalog.options.compressor.calibration
-    if calibration and calibration.fingerprint == manifest.calibration:
-        calibrations.write(call.backend, call.name, calibration, call.args.get("replication_factor"))
 
 
 def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:
@@ -155,7 +127,7 @@ def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manif
 def _create_in_place(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:
     """A field cannot opt out of the collection's quantization, so that moves to each of the other fields."""
     shared = call.args.get("quantization_config")
-    graph = None if call.args.get("hnsw_config") else _NO_GRAPH
+    graph = None if call.args.get("hnsw_config") else NO_GRAPH
     facets = {"distance": models.Distance.DOT, "datatype": None, "quantization_config": None}
     changed = {
         name: params.model_copy(
@@ -165,52 +137,24 @@ def _create_in_place(call: Call, vectors: dict[str, models.VectorParams], manife
         )
         for name, params in vectors.items()
     }
-    metadata = {**(call.args.get("metadata") or {}), MANIFEST_KEY: manifest.model_dump_json()}
+    metadata = {**(call.args.get("metadata") or {}), MANIFEST_KEY: manifest.text()}
     return call.forward(vectors_config=bare_if_unnamed(changed), quantization_config=None, metadata=metadata)
 
 
-def _create_facets(call: Call, manifest: Manifest) -> None:
-    max_sim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
-    vectors = {
-        name: models.VectorParams(size=field.dim, distance=models.Distance.DOT, multivector_config=max_sim)
-        for name, field in manifest.fields.items()
-    }
-    call.backend.create_collection(
-        facets_name(call.name),
-        vectors_config=bare_if_unnamed(vectors),
-        hnsw_config=_NO_GRAPH,
-        metadata={MANIFEST_KEY: manifest.model_dump_json()},
-        **{name: call.args.get(name) for name in _SHARED_SETTINGS},
-    )
-
-
 def _delete(call: Call) -> Any:
-    """Qdrant does not resolve aliases here, and neither do we."""
-    companions = _companions(call) if multivectors(_vectors_of(call)) else []
-    result = call.backend.delete_collection(call.name, timeout=call.args.get("timeout"))
-    call.catalog.forget()
-    for name in companions:
-        call.backend.delete_collection(name, timeout=call.args.get("timeout"))
-    return result
+    """Qdrant does not resolve aliases here. Nor do we, except for the one that stands for finalized facets."""
+    own = partial(call.backend.delete_collection, _finalized(call) or call.name, timeout=call.args.get("timeout"))
+    try:
+        found = call.server.describe(call.name)
+        return companions.drop(call.server, call.name, own) if found and found.multivectors else own()
+    finally:
+        call.catalog.forget()
 
 
-def _vectors_of(call: Call) -> Any:
-    config = read_config(call.backend, call.name)
-    return config and config.params.vectors
-
-
-def _companions(call: Call, *, refuse_foreign: bool = False) -> list[str]:
-    """The collections that we made beside the user's. One that only has such a name is not ours to touch."""
-    ours = []
-    for name in (facets_name(call.name), calibration_name(call.name)):
-        if (config := read_config(call.backend, name)) is None:
-            continue
-        manifest = read_manifest(config.metadata, name)
-        if (manifest and manifest.keep_originals) or calibrations.OWNER_KEY in (config.metadata or {}):
-            ours.append(name)
-        elif refuse_foreign:
-            raise ManifestError(f"{call.name!r} needs the name {name!r}, which another collection has")
-    return ours
+def _finalized(call: Call) -> str | None:
+    found = call.server.resolve(call.name)
+    is_stand_in = found and found.name == facets_name(call.name) and found.manifest and found.manifest.finalized
+    return facets_name(call.name) if is_stand_in else None
 
 
 def _is_binary(quantization: Any) -> bool:

@@ -6,12 +6,11 @@ from typing import Any
 
 from qdrant_client import models
 
-from magic_vdb.store import STAMP_KEY, PageId
+from magic_vdb.store import STAMP_KEY, Collection, PageId
 from magic_vdb.store.shortlist import Shortlist
 from magic_vdb_qdrant import filters, queries
 from magic_vdb_qdrant.backend import is_not_found, is_refusal
 from magic_vdb_qdrant.call import Call
-from magic_vdb_qdrant.catalog import QdrantCollection
 from magic_vdb_qdrant.points import point_id
 from magic_vdb_qdrant.queries import Scan
 
@@ -32,6 +31,7 @@ def search(call: Call) -> Any:
     # If the fault is in the user's request, this raises the stock error. If not, the facets have just been dropped,
     # or strict mode or a narrow token forbids one of our requests.
     result = call.forward()
+    call.catalog.counters.add("searches_fell_back")
     call.catalog.warn_once(f"searches of {call.name!r} are scanning the originals, after this error:", cause)
     return result
 
@@ -41,6 +41,7 @@ def _through_facets(call: Call) -> Any | None:
     collection = call.collection(writing=False)
     if collection is None:
         return None
+    call.catalog.counters.add("searches")
     batch = call.method == "query_batch_points"
     requests = call.args["requests"] if batch else [queries.from_arguments(call.args)]
     manifest = collection.manifest
@@ -48,13 +49,15 @@ def _through_facets(call: Call) -> Any | None:
         scans = [queries.scans(request, collection.name, manifest) for request in requests]
         groupable = filters.is_copied(call.args.get("group_by", ""), manifest.skip_payload)
         if not (any(scans) and groupable and (shortlist := collection.shortlist(call.store(collection)))):
+            call.catalog.counters.add("searches_fell_back", any(scans))
             return None
         stages = _TwoStages(call, collection, shortlist)
         if call.method == "query_points_groups":
             return stages.groups(requests[0], scans[0])
         responses = stages.points(requests, scans)
     else:
-        responses = _send(call, call.name, [queries.for_facets_in_place(request, manifest) for request in requests])
+        name = collection.name if collection.is_held else call.name
+        responses = _send(call, name, [queries.for_facets_in_place(request, manifest) for request in requests])
     return responses if batch else responses[0]
 
 
@@ -68,7 +71,7 @@ def _send(call: Call, name: str, requests: Sequence[models.QueryRequest]) -> lis
 @dataclass(frozen=True)
 class _TwoStages:
     call: Call
-    collection: QdrantCollection
+    collection: Collection
     shortlist: Shortlist
 
     def points(self, requests: Sequence[models.QueryRequest], scans: list[list[Scan]]) -> list[Any]:
@@ -108,6 +111,7 @@ class _TwoStages:
             if len(result.groups) >= (request.limit or queries.DEFAULT_LIMIT):
                 break
             if max(depths) >= _DEEPEST:
+                self.call.catalog.counters.add("searches_fell_back")
                 return self.call.forward()
             scans = [replace(scan, wanted=depth * _GROWTH) for scan, depth in zip(scans, depths, strict=True)]
 

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 
 from qdrant_client import models
 
-from magic_vdb.store import Page, PageId, Side, facets_name
+from magic_vdb.pages import Matrix
+from magic_vdb.store import Collection, Page, PageId, Side, Span
 from magic_vdb_qdrant import calibrations, filters, wire
 from magic_vdb_qdrant.backend import Backend
-from magic_vdb_qdrant.catalog import QdrantCollection
 from magic_vdb_qdrant.points import Point, point_id
 
 _IDS_A_SCROLL = 1000
@@ -21,29 +22,41 @@ class QdrantStore:
     """A collection and its facets, within the shard keys that the user's call selected."""
 
     backend: Backend
-    collection: QdrantCollection
+    collection: Collection
     shard: Any = None
     ordering: models.WriteOrdering | None = None
     timeout: int | None = None
 
     def name(self, side: Side) -> str:
-        apart = side == "facets" and self.collection.manifest.keep_originals
-        return facets_name(self.collection.name) if apart else self.collection.name
+        return self.collection.holder.name if side == "facets" else self.collection.name
 
     def read(self, side: Side, ids: Sequence[PageId], *, vectors: bool) -> dict[PageId, Page]:
+        if not ids:
+            return {}
         manifest = self.collection.manifest
         skipped = [f'"{key}"' for key in manifest.skip_payload]
         payload = models.PayloadSelectorExclude(exclude=skipped) if skipped else True
         fields = list(manifest.fields) if vectors else []
         return {page.id: page for page in wire.read(self.backend, self.name(side), ids, fields, payload, self.shard)}
 
-    def ids(self, side: Side) -> Iterator[PageId]:
-        for ids in self.matching(side, None):
-            yield from ids
+    def spans(self, side: Side, size: int, after: PageId | None = None) -> Iterator[Span]:
+        ids = (page for run in self.matching(side, None, after) for page in run if page != after)
+        while some := list(islice(ids, size)):
+            yield Span(some)
 
-    def matching(self, side: Side, condition: models.Filter | None) -> Iterator[list[PageId]]:
+    def within(self, span: Span) -> Self:
+        return self
+
+    def nearest(self, field: str, query: Matrix, limit: int) -> list[PageId]:
+        ask = models.NearestQuery.model_construct(nearest=query.tolist())
+        reply = self.backend.query_points(self.name("facets"), ask, using=field, limit=limit, with_payload=False)
+        return [point_id(hit.id) for hit in reply.points]
+
+    def matching(
+        self, side: Side, condition: models.Filter | None, offset: PageId | None = None
+    ) -> Iterator[list[PageId]]:
         """The ids that pass a filter, in ascending runs, of which there is at least one."""
-        strict, offset = self.collection.config.strict_mode_config, None
+        strict = self.collection.source.schema.config.strict_mode_config
         allowed = strict.max_query_limit if strict and strict.enabled else None
         while True:
             records, offset = self.backend.scroll(
@@ -82,7 +95,7 @@ class QdrantStore:
         self._write("delete", points_selector=list(ids))
 
     def read_calibration(self, fingerprint: str) -> bytes | None:
-        return calibrations.read(self.backend, self.collection.name, fingerprint)
+        return calibrations.read(self.backend, self.collection.first_name, fingerprint)
 
     def _write(self, method: str, shard: Any = None, **arguments: Any) -> None:
         getattr(self.backend, method)(

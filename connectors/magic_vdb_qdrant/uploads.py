@@ -6,31 +6,50 @@ from itertools import islice, repeat
 from typing import Any
 from uuid import uuid4
 
+from qdrant_client import models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
-from tenacity import RetryCallState, Retrying, retry_if_not_exception_type, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_exponential
 
-from magic_vdb import MagicError, PageError
+from magic_vdb import MagicError, ManifestError, PageError
+from magic_vdb.store import Collection
+from magic_vdb.store.catalog import Overtaken
 from magic_vdb_qdrant import writes
 from magic_vdb_qdrant.call import Call
+from magic_vdb_qdrant.points import point_id
 
 _UPSERT_ARGUMENTS = ("collection_name", "wait", "shard_key_selector", "update_filter", "update_mode")
 _backoff = wait_exponential(multiplier=0.1, max=5)
 
 
 def upload(call: Call) -> Any:
-    """`parallel` and `method` have no effect, as the compressor already uses every core."""
-    collection = call.collection(writing=True)
-    if collection is None:
+    """`parallel` and `method` have no effect on a compressed collection, as the compressor already uses every core."""
+    entry = call.catalog.entry(call.server, call.name, fresh=True)
+    if not entry.holds_pages:
         return call.forward()
-    given = call.args["points"] if call.method == "upload_points" else _zipped(call)
+    given = iter(call.args["points"] if call.method == "upload_points" else _zipped(call))
+    if entry.collection is None:
+        stock = {name: value for name, value in call.args.items() if name not in ("vectors", "payload", "ids")}
+        call.backend.upload_points(**stock | {"points": _until_migrated(call, given)})
+
     upsert = replace(call, method="upsert", args={name: call.args.get(name) for name in _UPSERT_ARGUMENTS})
     retrying = _retrying(call.args.get("max_retries", 3))
 
+    def compressed(*, writing: bool) -> Collection:
+        if collection := call.collection(writing=writing):
+            return collection
+        raise ManifestError(f"{call.name!r} or its facets were deleted during the upload")
+
     # Each point becomes an array as it arrives, so a batch never holds its pages as lists of floats.
-    points = (writes.checked(upsert, collection, point) for point in given)
+    points = (writes.checked(upsert, compressed(writing=False), point) for point in given)
     while batch := list(islice(points, call.args.get("batch_size", 64))):
-        retrying(writes.write_points, upsert, collection, batch)
+        retrying(lambda: writes.write_points(upsert, compressed(writing=True), batch))
     return None
+
+
+def _until_migrated(call: Call, points: Iterator[Any]) -> Iterator[Any]:
+    """An upload can run for hours, and must notice a migration that starts meanwhile."""
+    while call.collection(writing=False) is None and (point := next(points, None)) is not None:
+        yield models.PointStruct(**point | {"id": point_id(point["id"])}) if isinstance(point, dict) else point
 
 
 def _zipped(call: Call) -> Iterator[dict[str, Any]]:
@@ -58,7 +77,8 @@ def _retrying(max_retries: int) -> Retrying:
         return error if isinstance(error, ResourceExhaustedResponse) else None
 
     return Retrying(
-        retry=retry_if_not_exception_type((MagicError, ValueError, KeyboardInterrupt, SystemExit)),
+        retry=retry_if_not_exception_type((MagicError, ValueError, KeyboardInterrupt, SystemExit))
+        | retry_if_exception_type(Overtaken),
         stop=lambda state: state.attempt_number > max_retries and not rate_limit(state),
         wait=lambda state: limit.retry_after_s if (limit := rate_limit(state)) else _backoff(state),
         reraise=True,

@@ -10,11 +10,11 @@ from qdrant_client import models
 from qdrant_client.qdrant_remote import QdrantRemote
 
 from magic_vdb import PageError
-from magic_vdb.store import PageId
+from magic_vdb.store import Collection, PageId
 from magic_vdb.store.seal import is_sealed
 from magic_vdb_qdrant import filters, wire
 from magic_vdb_qdrant.call import Call
-from magic_vdb_qdrant.catalog import QdrantCollection, by_name
+from magic_vdb_qdrant.config import by_name
 from magic_vdb_qdrant.points import Point, point_id, subject, unbatched
 
 Write: TypeAlias = Callable[[], Any]
@@ -39,10 +39,10 @@ def batch_update_points(call: Call) -> Any:
     return [step() for step in steps]
 
 
-def checked(call: Call, collection: QdrantCollection, given: Any) -> Point:
+def checked(call: Call, collection: Collection, given: Any) -> Point:
     """A point, refused here if Qdrant would refuse it halfway through a batch, or store it wrongly."""
     point = Point.parse(given, collection.manifest.fields)
-    declared = by_name(collection.config.params.vectors)
+    declared = by_name(collection.source.schema.config.params.vectors)
     for name, vector in point.others.items():
         is_matrix = isinstance(vector, list) and vector and isinstance(vector[0], list)
         if is_matrix and name in declared and declared[name].multivector_config is None:
@@ -65,7 +65,7 @@ def checked(call: Call, collection: QdrantCollection, given: Any) -> Point:
     return point
 
 
-def write_points(call: Call, collection: QdrantCollection, points: list[Point]) -> Any:
+def write_points(call: Call, collection: Collection, points: list[Point]) -> Any:
     """Run an `upsert` or an `update_vectors`."""
     store, manifest = call.store(collection, call.args.get("shard_key_selector")), collection.manifest
     # Only then is it known what the pages will hold.
@@ -87,7 +87,7 @@ def write_points(call: Call, collection: QdrantCollection, points: list[Point]) 
     return result
 
 
-def _prepare(call: Call, collection: QdrantCollection) -> Write:
+def _prepare(call: Call, collection: Collection) -> Write:
     if call.method in _SELECTING:
         return partial(_write_selected, call, collection) if collection.manifest.keep_originals else call.forward
     collection.faceting(call.store(collection))
@@ -95,21 +95,22 @@ def _prepare(call: Call, collection: QdrantCollection) -> Write:
     return partial(write_points, call, collection, points) if points else call.forward
 
 
-def _send(call: Call, collection: QdrantCollection, **changes: Any) -> Any:
+def _send(call: Call, collection: Collection, **changes: Any) -> Any:
     # The facets follow what the originals hold, so those must have been applied, not only acknowledged.
     if collection.manifest.keep_originals:
         changes["wait"] = True
+        call.catalog.confirm(call.server, call.name, collection)
     return call.forward(collection_name=collection.name, **changes)
 
 
-def _send_points(call: Call, collection: QdrantCollection, points: list[Point]) -> Any:
+def _send_points(call: Call, collection: Collection, points: list[Point]) -> Any:
     if call.method == "upsert":
         return _send(call, collection, points=wire.structs(call.backend, points))
     updates = [models.PointVectors.model_construct(id=point.page.id, vector=point.vector()) for point in points]
     return _send(call, collection, points=updates)
 
 
-def _write_selected(call: Call, collection: QdrantCollection) -> Any:
+def _write_selected(call: Call, collection: Collection) -> Any:
     """Run a write whose points are chosen by ids or by a filter. A filter is resolved to ids on the originals."""
     argument = "points_selector" if "points_selector" in call.args else "points"
     ids, condition, shard = QdrantRemote._try_argument_to_rest_points_and_filter(call.args[argument])

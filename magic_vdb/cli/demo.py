@@ -19,7 +19,7 @@ from magic_vdb.encoders import SentenceTransformersEncoder
 from magic_vdb.errors import SettingsError
 from magic_vdb.evaluation import agreement
 from magic_vdb.pages import Matrix
-from magic_vdb.store import Database, HookOptions, Page, open_database
+from magic_vdb.store import Catalog, Database, HookOptions, Page, PageId, open_database
 
 _DATABASE, _COLLECTION, _FIELD = "qdrant::memory:", "demo", "page"
 _CALIBRATION_QUERIES, _TEST_QUERIES, _HITS = 200, 50, 5
@@ -77,7 +77,9 @@ def run(folder: Path | None, model: str, keep: float, most_pages: int, console: 
                 options = HookOptions(compressor=compressor, keep_originals=bool(originals))
                 hooked = opened.enter_context(closing(open_database(_DATABASE, options)))
                 found, latency = _fill_and_search(hooked, pages, queries)
-                stored = hooked.store(_COLLECTION).read("facets", [page.id for page in pages], vectors=True)
+                collection = Catalog(options).find(hooked.server, _COLLECTION, writing=False)
+                assert collection
+                stored = hooked.server.store(collection).read("facets", [page.id for page in pages], vectors=True)
                 count = sum(len(page.vectors[_FIELD]) for page in stored.values())
                 agreed = statistics.mean(map(agreement, found, exact))
                 rows.append(Row(setup, count, count * row_bytes, (count + originals) * row_bytes, latency, agreed))
@@ -111,9 +113,7 @@ def _encode(
     return [rows for start in starts for rows in encode(inputs[start : start + _ENCODE_AT_ONCE])]
 
 
-def _fill_and_search(
-    database: Database, pages: list[Page], queries: list[Matrix]
-) -> tuple[list[list[int | str]], float]:
+def _fill_and_search(database: Database, pages: list[Page], queries: list[Matrix]) -> tuple[list[list[PageId]], float]:
     database.create(_COLLECTION, _FIELD, queries[0].shape[1])
     database.write(_COLLECTION, pages)
     found, seconds = [], []

@@ -9,6 +9,7 @@ import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
@@ -17,6 +18,34 @@ Run: TypeAlias = Callable[[Callable[[], Any]], Any]
 # The loop's own executor is small and also resolves host names, which our waiting threads would starve.
 _threads = ThreadPoolExecutor(64, thread_name_prefix="magic-vdb-async")
 _POLL_SECONDS = 0.5
+
+
+def run_now(call: Callable[[], Any]) -> Any:
+    """The `run` for a blocking client, and for an embedded async one, whose coroutines never wait."""
+    result = call()
+    if not inspect.iscoroutine(result):
+        return result
+    try:
+        result.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("an embedded database waited on the event loop")
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A stock client, seen as blocking whether or not it is async."""
+
+    stock: Any
+    run: Run = run_now
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self.run(lambda: getattr(self.stock, method)(*args, **kwargs))
+
+
+def by_keyword(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, each under its name."""
+    return kwargs | dict(zip(inspect.signature(method).parameters, args, strict=False)) if args else kwargs
 
 
 async def in_thread(logic: Callable[[Run], Result]) -> Result:
@@ -35,15 +64,3 @@ async def in_thread(logic: Callable[[Run], Result]) -> Result:
         return future.result()
 
     return await loop.run_in_executor(_threads, contextvars.copy_context().run, logic, run)
-
-
-def run_now(call: Callable[[], Any]) -> Any:
-    """The `run` for a blocking client, and for an embedded async one, whose coroutines never wait."""
-    result = call()
-    if not inspect.iscoroutine(result):
-        return result
-    try:
-        result.send(None)
-    except StopIteration as done:
-        return done.value
-    raise RuntimeError("an embedded database waited on the event loop")

@@ -5,9 +5,11 @@ from functools import partial
 from magic_vdb.calibration import Calibration
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import ManifestError
+from magic_vdb.store.counters import Counters
 from magic_vdb.store.coverage import Coverage
+from magic_vdb.store.description import Description
 from magic_vdb.store.faceting import Faceting
-from magic_vdb.store.manifest import Manifest, calibration_name
+from magic_vdb.store.manifest import Manifest, calibration_name, facets_name
 from magic_vdb.store.mirror import Mirror
 from magic_vdb.store.options import HookOptions
 from magic_vdb.store.protocol import Store
@@ -17,12 +19,31 @@ from magic_vdb.store.shortlist import Shortlist
 class Collection:
     """It lasts as long as its manifest stays the same. A `Store` is passed to each call, as it may be narrowed."""
 
-    def __init__(self, name: str, manifest: Manifest, options: HookOptions) -> None:
-        self.name = name
+    def __init__(
+        self, source: Description, holder: Description, manifest: Manifest, options: HookOptions, counters: Counters
+    ) -> None:
+        self.source = source
+        """The collection that the user writes to."""
+        self.holder = holder
+        """The one with the facets, which is the same when there are no originals."""
         self.manifest = manifest
         self._options = options
-        self._coverage = Coverage(name)
+        self._counters = counters
+        self._coverage = Coverage(source.name, many_rows=bool(manifest.page_key))
         self._compressor: Compressor | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def first_name(self) -> str:
+        """The name that its companions go by. Finalized facets may keep their own, under an alias."""
+        return self.name.removesuffix(facets_name("")) if self.manifest.finalized else self.name
+
+    @property
+    def is_held(self) -> bool:
+        return self.manifest.state == "finalizing"
 
     def faceting(self, store: Store) -> Faceting:
         """Raises `ManifestError` if the client was calibrated for another model or dimension."""
@@ -35,7 +56,7 @@ class Collection:
             for field in self.manifest.fields.values():
                 if own.dim != field.dim:
                     raise ManifestError(f"{self.name!r} has dimension {field.dim}, but the calibration has {own.dim}")
-        return Faceting(self.manifest, partial(self._adopted, store))
+        return Faceting(self.manifest, partial(self._adopted, store), self._counters)
 
     def mirror(self, store: Store) -> Mirror:
         faceting = self.faceting(store)
@@ -63,7 +84,7 @@ class Collection:
             return own
         if (data := store.read_calibration(wanted)) is None:
             raise ManifestError(
-                f"the calibration of {self.name!r} is missing from {calibration_name(self.name)!r}: restore that "
+                f"the calibration of {self.name!r} is missing from {calibration_name(self.first_name)!r}: restore that "
                 f"collection, or give the client the calibration with the fingerprint {wanted}"
             )
         return Calibration.from_bytes(data, f"the calibration of {self.name!r}")

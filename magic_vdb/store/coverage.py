@@ -4,9 +4,10 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from magic_vdb.store.protocol import PageId, Store
+from magic_vdb.store.protocol import PageId, Side, Store
 
 log = logging.getLogger("magic_vdb")
 
@@ -14,6 +15,9 @@ MAX_GAP = 1000
 """With more pages than this on one side only, searches go to the originals."""
 
 _QUICK_SCAN = 20_000
+_LONGEST_SCAN = 500_000
+"""Where a page is many rows, its id comes with each. Past this many, a difference sends searches to the originals."""
+_ROWS_A_PAGE = 1024
 _REST = 20
 """After a look, wait this many times as long as it took. Watching then costs at most 5% of the time."""
 
@@ -29,26 +33,31 @@ class Gaps:
 class Coverage:
     """Compares the page counts of one collection and its facets, and their ids when the counts differ."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, many_rows: bool) -> None:
         self._name = name
+        self._many_rows = many_rows
         self._lock = threading.Lock()
         self._gaps: Gaps | None = Gaps()
         self._next_look = -math.inf
-        self._were_apart = True
+        self._counts: tuple[int, int] | None = None
         self._warned: Gaps | None = Gaps()
         self._settled: tuple[int, int] | None = None
 
     def gaps(self, store: Store) -> Gaps | None:
         """None when the facets are too far from the originals to use."""
-        with self._lock:
-            if (started := time.monotonic()) >= self._next_look:
-                gaps = self._look(store)
-                # A gap that is seen only once may be a hooked write in flight.
-                if gaps in (None, self._gaps) and gaps not in (self._warned, Gaps()):
-                    self._warn(gaps)
-                self._gaps = gaps
-                self._next_look = time.monotonic() + _REST * (time.monotonic() - started)
-            return self._gaps
+        # Once there is an answer, searches use it while another thread looks again.
+        if time.monotonic() >= self._next_look and self._lock.acquire(blocking=self._next_look == -math.inf):
+            try:
+                if (started := time.monotonic()) >= self._next_look:
+                    gaps = self._look(store)
+                    # A gap that is seen only once may be a hooked write in flight.
+                    if gaps in (None, self._gaps) and gaps not in (self._warned, Gaps()):
+                        self._warn(gaps)
+                    self._gaps = gaps
+                    self._next_look = time.monotonic() + _REST * (time.monotonic() - started)
+            finally:
+                self._lock.release()
+        return self._gaps
 
     def forget(self) -> None:
         """This client is writing, so equal counts no longer mean the same pages."""
@@ -56,17 +65,20 @@ class Coverage:
 
     def _look(self, store: Store) -> Gaps | None:
         counts = originals, facets = store.count("originals"), store.count("facets")
-        lasting, self._were_apart = self._were_apart, originals != facets
+        before, self._counts = self._counts or counts, counts
+        lasting = before[0] != before[1]
         if originals == facets and self._gaps in (None, Gaps()):
             return Gaps()
-        if abs(originals - facets) > MAX_GAP:
+        if abs(originals - facets) > MAX_GAP * (_ROWS_A_PAGE if self._many_rows else 1):
             return None
+        if self._many_rows and originals > _LONGEST_SCAN:
+            return Gaps() if originals == facets else None if counts == before else self._gaps
         # A hooked write in flight also parts the counts for a moment, which is not worth a long scan.
         if counts == self._settled or (originals > _QUICK_SCAN and not lasting):
             return self._gaps
-        unmatched = set(store.ids("facets"))
+        unmatched = set(_ids(store, "facets"))
         missing = []
-        for page in store.ids("originals"):
+        for page in _ids(store, "originals"):
             if page in unmatched:
                 unmatched.remove(page)
             else:
@@ -77,12 +89,14 @@ class Coverage:
     def _warn(self, gaps: Gaps | None) -> None:
         self._warned = gaps
         effect = (
-            f"over {MAX_GAP:,} pages differ, so searches scan the originals"
+            "too many pages differ, so searches scan the originals"
             if gaps is None
             else f"{len(gaps.missing)} pages lack facets and join every search, and {gaps.orphans} deleted ones remain"
         )
         log.warning(
-            "%r was written without the hook: %s. To mend it, write or delete those pages again through the hook.",
-            self._name,
-            effect,
+            "%r was written without the hook: %s. To mend it, run `magic-vdb verify --repair`.", self._name, effect
         )
+
+
+def _ids(store: Store, side: Side) -> Iterator[PageId]:
+    return (page for span in store.spans(side, 1000) for page in span.ids)

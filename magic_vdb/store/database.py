@@ -1,38 +1,55 @@
 """How commands reach a database. Connectors register in an entry-point group, so the core names none of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import entry_points
-from typing import Protocol
+from typing import Any, Protocol, Self
 
-from magic_vdb.errors import SettingsError
+from magic_vdb.errors import MissingExtraError, SettingsError
 from magic_vdb.pages import Matrix
 from magic_vdb.store.options import HookOptions
-from magic_vdb.store.protocol import Page, PageId, Store
+from magic_vdb.store.protocol import Page, PageId
+from magic_vdb.store.server import Server
 
 
 class Database(Protocol):
     """A connector's client, in the few words that commands need."""
 
-    def __init__(self, location: str, options: HookOptions | None) -> None:
+    server: Server
+    """It takes calls from several threads."""
+
+    @classmethod
+    def open(cls, location: str, options: HookOptions | None) -> Self:
         """`location` is what the database's own client takes. Without `options`, that client is left unhooked."""
 
+    @classmethod
+    def around(cls, client: Any) -> Self | None:
+        """For a blocking client of this database, hooked or not."""
+
     def create(self, collection: str, field: str, dim: int) -> None:
-        """A collection with one cosine multivector field."""
+        """A collection with one cosine field of pages."""
 
     def write(self, collection: str, pages: Sequence[Page]) -> None: ...
 
     def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageId]: ...
 
-    def store(self, collection: str) -> Store: ...
-
     def close(self) -> None: ...
 
 
 def open_database(address: str, options: HookOptions | None = None) -> Database:
-    """Open KIND:LOCATION, such as "qdrant:./store" or "qdrant:http://localhost:6333"."""
+    """Open KIND:LOCATION, such as "qdrant:./store" or "milvus:http://localhost:19530"."""
     kind, _, location = address.partition(":")
     connectors = entry_points(group="magic_vdb.connectors")
     if kind not in connectors.names or not location:
         raise SettingsError(f"a database is KIND:LOCATION, where KIND is one of {sorted(connectors.names)}")
     connector: type[Database] = connectors[kind].load()
-    return connector(location, options)
+    return connector.open(location, options)
+
+
+def database_around(client: Any) -> Database:
+    for entry in entry_points(group="magic_vdb.connectors"):
+        with suppress(MissingExtraError):
+            connector: type[Database] = entry.load()
+            if database := connector.around(client):
+                return database
+    raise SettingsError(f"a database is KIND:LOCATION or a blocking client, got {type(client).__name__}")

@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 
 from magic_vdb.compression import CompressorSettings
 from magic_vdb.errors import ManifestError, SettingsError
+from magic_vdb.pages import Matrix, normalised
 from magic_vdb.settings import Settings
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks the fields from `page_key` on, whose defaults say what it meant."""
 
 
 def facets_name(collection: str) -> str:
@@ -20,18 +22,26 @@ def calibration_name(collection: str) -> str:
 
 
 class VectorField(Settings):
-    """A multivector field, as the user declared it."""
+    """A field that holds pages, as the user declared it."""
 
     dim: int
     metric: str
-    """In lower case: "cosine", "dot", or one that we refuse."""
+    """In lower case: "cosine", "dot", one that we refuse, or "" until a Milvus index declares it."""
+
+    def as_scored(self, rows: Matrix) -> Matrix:
+        """Rows or tokens whose dot products are this field's scores."""
+        return normalised(rows) if self.metric == "cosine" else rows
 
 
 class Manifest(Settings):
     version: int = VERSION
-    state: Literal["building", "live", "rolled_back"] = "live"
-    """Searches use the facets only when live. Writes go to both collections in every state."""
-    layout: Literal["multivector"] = "multivector"
+    state: Literal["building", "live", "pending", "rolled_back", "finalizing"] = "live"
+    """Searches use the facets only when live. Writes go to both collections, but wait while it is finalizing.
+
+    Pending facets were live until a write that could not be read back, and are checked at the next load.
+    """
+    layout: Literal["multivector", "rows"] = "multivector"
+    """Of the facets: a page in each row, or a facet in each."""
     keep_originals: bool
     fields: dict[str, VectorField]
     compressor: CompressorSettings
@@ -39,6 +49,20 @@ class Manifest(Settings):
     calibration: str | None
     """The fingerprint of the stored calibration, when the method needs one."""
     skip_payload: tuple[str, ...] = ()
+    page_key: tuple[str, ...] = ()
+    """Where the user writes a row for each patch, the columns that name its page."""
+    sequence: str | None = None
+    """The column that orders those rows."""
+    build: int = 0
+    """How often the settings have changed. Stamps carry it, so that facets from earlier settings count as stale."""
+    finalized: bool = False
+    """Whether the facets have taken the place of originals."""
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def text(self) -> str:
+        return self.but(version=VERSION).model_dump_json()
 
     @classmethod
     def parse(cls, text: str, collection: str) -> Self:

@@ -9,13 +9,20 @@ from pydantic import BeforeValidator, Field, InstanceOf, StrictBool
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import SettingsError
 from magic_vdb.settings import Settings
+from magic_vdb.store.description import Description
 from magic_vdb.store.manifest import Manifest, VectorField
 
 log = logging.getLogger("magic_vdb")
 
+_TUTORIAL_SEQUENCE = "seq_id"
+
 
 def _listed(names: Any) -> Any:
     return (names,) if isinstance(names, str) else names
+
+
+def _or_default(compressor: Any) -> Any:
+    return Compressor() if compressor is None else compressor
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -24,31 +31,45 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 class HookOptions(Settings):
     """`rerank` applies to this client's searches. The rest set up new collections; an existing one keeps its own."""
 
-    compressor: InstanceOf[Compressor]
+    compressor: Annotated[InstanceOf[Compressor], BeforeValidator(_or_default)]
     fields: Names | None = None
     keep_originals: bool = True
     rerank: StrictBool | Annotated[int, Field(ge=1)] = True
     skip_payload: Names = ()
+    page_key: Names = ()
+    sequence: str | None = None
 
-    def manifest(self, collection: str, multivectors: Mapping[str, VectorField]) -> Manifest | None:
-        """The manifest for a new collection with these fields, or None if it is to pass through."""
-        if self.fields is None and len(multivectors) > 1:
+    def candidates(self, source: Description) -> Mapping[str, VectorField]:
+        """The fields that may hold pages."""
+        keyed = self.page_key and source.columns.issuperset(self.page_key)
+        return source.multivectors or (source.vectors if keyed else {})
+
+    def manifest(self, source: Description) -> Manifest | None:
+        """The manifest for a new collection, or None if it is to pass through."""
+        found, name = self.candidates(source), source.name
+        page_key = () if source.multivectors else self.page_key
+        chosen = {path: field for path, field in found.items() if self._names(path)}
+        if len(chosen) > 1 and (self.fields is None or page_key):
+            kind, how_many = ("vector", "the one") if page_key else ("multivector", "the ones")
             raise SettingsError(
-                f"{collection!r} has several multivector fields, {sorted(multivectors)}: "
-                "name the ones to compress with fields="
+                f"{name!r} has several {kind} fields, {sorted(found)}: name {how_many} to compress with fields="
             )
-        chosen = {name: field for name, field in multivectors.items() if self.fields is None or name in self.fields}
-        calibration = self.compressor.calibration
-        for name, field in chosen.items():
-            where = f"field {name!r} of {collection!r}" if name else repr(collection)
-            if field.metric not in ("cosine", "dot"):
-                raise SettingsError(f"{where} uses the {field.metric} metric; only cosine and dot can be compressed")
-            if calibration and calibration.dim != field.dim:
-                raise SettingsError(f"{where} has dimension {field.dim}, but the calibration has {calibration.dim}")
         if not chosen:
-            if multivectors:
-                log.warning("%r is left uncompressed: fields= names none of %s", collection, sorted(multivectors))
+            if found:
+                log.warning("%r is left uncompressed: fields= names none of %s", name, sorted(found))
+            elif page_key and source.vectors:
+                log.warning("%r is left uncompressed: its schema does not declare page_key=%s", name, list(page_key))
             return None
+
+        calibration = self.compressor.calibration
+        for path, field in chosen.items():
+            check_metric(name, path, field.metric)
+            if calibration and calibration.dim != field.dim:
+                raise SettingsError(
+                    f"{_where(name, path)} has dimension {field.dim}, but the calibration has {calibration.dim}"
+                )
+        if needed := set(page_key) & set(self.skip_payload):
+            raise SettingsError(f"skip_payload cannot leave out {sorted(needed)}, which names the page")
         return Manifest(
             keep_originals=self.keep_originals,
             fields=chosen,
@@ -56,4 +77,27 @@ class HookOptions(Settings):
             model=calibration.model if calibration else None,
             calibration=calibration.fingerprint if calibration and self.compressor.settings.method.calibrated else None,
             skip_payload=self.skip_payload if self.keep_originals else (),
+            page_key=page_key,
+            sequence=self._sequence(source) if page_key else None,
         )
+
+    def _names(self, path: str) -> bool:
+        """A Milvus struct's vectors, `patches[emb]`, may be named by the struct alone."""
+        return self.fields is None or path in self.fields or path.partition("[")[0] in self.fields
+
+    def _sequence(self, source: Description) -> str | None:
+        if self.sequence and self.sequence not in source.columns:
+            raise SettingsError(f"{source.name!r} has no column {self.sequence!r} to order a page's rows by")
+        usual = _TUTORIAL_SEQUENCE in source.columns and _TUTORIAL_SEQUENCE not in self.page_key
+        return self.sequence or (_TUTORIAL_SEQUENCE if usual else None)
+
+
+def check_metric(collection: str, field: str, metric: str) -> None:
+    if metric not in ("cosine", "dot", ""):
+        raise SettingsError(
+            f"{_where(collection, field)} uses the {metric} metric; only cosine and dot can be compressed"
+        )
+
+
+def _where(collection: str, field: str) -> str:
+    return f"field {field!r} of {collection!r}" if field else repr(collection)

@@ -17,23 +17,29 @@ STAMP_KEY = "_magic_vdb"
 """The payload key of the stamp, in the facet collection."""
 
 Stamp: TypeAlias = dict[str, str]
-"""For each field, base64 of little-endian float32: the row count, the page's norm, and the projections."""
+"""For each field, base64 of little-endian float32: the row count, the page's norm, and the projections.
+
+After a rebuild, a colon and the manifest's `build` follow.
+"""
 
 _PROJECTIONS = 8
 _TOLERANCE = 2e-3
 """As a share of the page's norm. Float16 moves a projection by 0.0002 of it, and one row in 8,191 by 0.015."""
 
 
-def stamp(vectors: Mapping[str, Matrix]) -> Stamp:
-    return {name: base64.b64encode(_digest(page).tobytes()).decode() for name, page in vectors.items()}
+def stamp(vectors: Mapping[str, Matrix], build: int = 0) -> Stamp:
+    suffix = f":{build}" if build else ""
+    return {name: base64.b64encode(_digest(page).tobytes()).decode() + suffix for name, page in vectors.items()}
 
 
-def same_source(left: Stamp, right: Stamp) -> bool:
-    def close(*digests: str) -> bool:
+def same_source(left: Stamp, right: Stamp | None) -> bool:
+    def close(*texts: str) -> bool:
+        digests, _, builds = zip(*(text.partition(":") for text in texts), strict=True)
         one, other = (np.frombuffer(base64.b64decode(digest), "<f4") for digest in digests)
-        return bool(one[0] == other[0] and np.abs(one - other).max() <= _TOLERANCE * one[1])
+        same_count = one[0] == other[0] and builds[0] == builds[1]
+        return bool(same_count and np.abs(one - other).max() <= _TOLERANCE * one[1])
 
-    return left.keys() == right.keys() and all(close(left[name], right[name]) for name in left)
+    return right is not None and left.keys() == right.keys() and all(close(left[name], right[name]) for name in left)
 
 
 def _digest(page: Matrix) -> np.ndarray:

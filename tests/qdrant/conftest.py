@@ -2,31 +2,16 @@
 
 import asyncio
 import copy
-import inspect
 
 import pytest
 import qdrant_client
 
 import magic_vdb_qdrant
-from magic_vdb.store import coverage
-from tests import rig
+from tests.awaited import Awaited
+from tests.rigs import qdrant as rig
 
 REMOTE = ["grpc", "rest"]
 EVERY = ["local", *REMOTE, "async-local", "async-grpc", "async-rest"]
-
-
-class Awaited:
-    """An async client that tests call like a sync one. Each call, even a blocking one, is made inside the loop."""
-
-    def __init__(self, client, runner):
-        self.client, self.runner = client, runner
-
-    def __getattr__(self, name):
-        async def call(*args, **kwargs):
-            result = getattr(self.client, name)(*args, **kwargs)
-            return await result if inspect.isawaitable(result) else result
-
-        return lambda *args, **kwargs: self.runner.run(call(*args, **kwargs))
 
 
 class Site:
@@ -60,8 +45,7 @@ class Site:
 
 
 @pytest.fixture(params=EVERY)
-def site(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(coverage, "_REST", 0)
+def site(request, tmp_path):
     engine = rig.Engine(tmp_path)
     with rig.serve(engine) as address:
         site = Site(request.param, engine, address)

@@ -13,12 +13,13 @@ from qdrant_client import models as m
 from qdrant_client.local.qdrant_local import QdrantLocal
 
 from magic_vdb import Calibration, Compressor, ManifestError, SettingsError
-from magic_vdb_qdrant import AsyncQdrantClient, QdrantClient, attach, catalog
+from magic_vdb.store import catalog
+from magic_vdb_qdrant import AsyncQdrantClient, QdrantClient, attach
 from magic_vdb_qdrant.hook import HANDLERS
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
 from tests.qdrant.shapes import assert_mirrored, dense, dump, filled, multi, points
-from tests.rig.engine import Refused
+from tests.rigs.qdrant.engine import Refused
 
 
 def alias(name, target):
@@ -155,7 +156,7 @@ def test_a_lost_calibration_stops_writes_but_not_searches(site, calibration):
 
 
 @on("local")
-@pytest.mark.parametrize(("change", "message"), [({"version": 2}, "upgrade magic-vdb"), ({"fields": 3}, "damaged")])
+@pytest.mark.parametrize(("change", "message"), [({"version": 3}, "upgrade magic-vdb"), ({"fields": 3}, "damaged")])
 def test_an_unreadable_manifest_is_refused(site, change, message):
     filled(site.hooked(), 1)
     edit_manifest(site.stock, **change)

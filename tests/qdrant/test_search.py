@@ -9,7 +9,7 @@ from magic_vdb.store import coverage
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
 from tests.qdrant.shapes import assert_same_hits, dense, dump, filled, multi, points, where
-from tests.rig.engine import Refused
+from tests.rigs.qdrant.engine import Refused
 
 PAGES = data.pages(40)
 QUERY = data.query(PAGES[7]).tolist()

@@ -15,7 +15,7 @@ from magic_vdb.store import STAMP_KEY
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
 from tests.qdrant.shapes import assert_mirrored, dump, filled, multi, points, where
-from tests.rig.engine import Refused
+from tests.rigs.qdrant.engine import Refused
 
 PAGES = [data.page(seed) for seed in range(5)]
 IDS = list(range(5))
@@ -206,7 +206,7 @@ def test_a_write_by_filter_outlasts_a_fault_or_names_the_pages_to_repeat(site, f
     if faults == 1:
         client.set_payload("c", {"doc": 9}, where("doc", 1))
     else:
-        with pytest.raises(StaleFacetsError, match=r"ids \[1, 6\]") as caught:
+        with pytest.raises(StaleFacetsError, match=r"pages \[1, 6\]") as caught:
             client.set_payload("c", {"doc": 9}, where("doc", 1))
         left.clear()
         client.set_payload("c", {"doc": 9}, caught.value.ids)

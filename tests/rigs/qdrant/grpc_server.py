@@ -9,7 +9,7 @@ from qdrant_client import models as m
 from qdrant_client.conversions.conversion import GrpcToRest as Rest
 from qdrant_client.conversions.conversion import RestToGrpc as Grpc
 
-from tests.rig.engine import Refused
+from tests.rigs.qdrant.engine import Refused
 
 CODES = {
     403: grpc.StatusCode.PERMISSION_DENIED,
@@ -63,6 +63,16 @@ def creation(request):
     return m.CreateCollection(**{name: convert(value) for name, convert, value in given})
 
 
+def update(request):
+    return m.UpdateCollection(
+        vectors=Rest.convert_vectors_config_diff(request.vectors_config)
+        if request.HasField("vectors_config")
+        else None,
+        params=Rest.convert_collection_params_diff(request.params),
+        metadata=Rest.convert_payload(request.metadata),
+    )
+
+
 def services(engine):
     def call(method, request, *args):
         return engine.handle(method, getattr(request, "collection_name", None), *args)
@@ -93,6 +103,11 @@ def services(engine):
     collections = {
         "Create": lambda r: changed(call("create_collection", r, creation(r))),
         "Delete": lambda r: changed(call("delete_collection", r)),
+        "Update": lambda r: changed(call("update_collection", r, update(r))),
+        "List": lambda r: pb.ListCollectionsResponse(collections=map(dict, call("collections", r).collections)),
+        "ListShardKeys": lambda r: pb.ListShardKeysResponse(
+            shard_keys=[{"key": Grpc.convert_shard_key(key)} for key in call("shard_keys", r)]
+        ),
         "Get": lambda r: pb.GetCollectionInfoResponse(result=Grpc.convert_collection_info(call("get_collection", r))),
         "CollectionExists": lambda r: pb.CollectionExistsResponse(result={"exists": call("exists", r)}),
         "ListAliases": lambda r: pb.ListAliasesResponse(aliases=[dict(a) for a in call("aliases", r).aliases]),

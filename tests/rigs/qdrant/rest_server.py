@@ -10,12 +10,13 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 from qdrant_client import models as m
 
-from tests.rig.engine import Refused
+from tests.rigs.qdrant.engine import Refused
 
 MAX_BODY = 32 * 2**20
 SELECTOR = TypeAdapter(m.PointsSelector).validate_python
 ROUTES = {
     "PUT ": ("create_collection", m.CreateCollection.model_validate),
+    "PATCH ": ("update_collection", m.UpdateCollection.model_validate),
     "GET ": ("get_collection", None),
     "DELETE ": ("delete_collection", None),
     "PUT shards": ("create_shard_key", lambda body: body["shard_key"]),
@@ -39,11 +40,15 @@ ROUTES = {
 def route(engine, verb, path, body):
     if path == "/aliases":
         return engine.handle("aliases", None)
+    if path == "/collections":
+        return engine.handle("collections", None)
     if path == "/collections/aliases":
         return engine.handle("update_aliases", None, m.ChangeAliasesOperation(**body).actions)
     name, _, rest = path.removeprefix("/collections/").partition("/")
     if rest == "exists":
         return {"exists": engine.handle("exists", name)}
+    if verb == "GET" and rest == "shards":
+        return {"shard_keys": [{"key": key} for key in engine.handle("shard_keys", name)]}
     if rest == "points/query":
         return {"points": engine.handle("query", name, m.QueryRequest(**body))}
     if rest == "points/query/batch":
@@ -75,7 +80,7 @@ def serve_rest(engine):
             self.end_headers()
             self.wfile.write(text)
 
-        do_GET = do_PUT = do_POST = do_DELETE = answer
+        do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = answer
 
         def log_message(self, *_):
             pass

@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from tests.rig.engine import Engine
-from tests.rig.grpc_server import serve_grpc
-from tests.rig.rest_server import serve_rest
+from tests.rigs.qdrant.engine import Engine
+from tests.rigs.qdrant.grpc_server import serve_grpc
+from tests.rigs.qdrant.rest_server import serve_rest
 
 
 @contextmanager

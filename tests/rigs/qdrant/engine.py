@@ -9,8 +9,8 @@ from qdrant_client import models as m
 from qdrant_client.local.qdrant_local import QdrantLocal
 
 from magic_vdb_qdrant import filters
-from magic_vdb_qdrant.catalog import bare_if_unnamed, by_name
-from tests.rig import to_edge
+from magic_vdb_qdrant.config import bare_if_unnamed, by_name
+from tests.rigs.qdrant import to_edge
 
 DONE = m.UpdateResult(operation_id=0, status=m.UpdateStatus.COMPLETED)
 Op = edge.UpdateOperation
@@ -76,7 +76,29 @@ class Engine:
         return self.catalog.collection_exists(name)
 
     def get_collection(self, name):
-        return self.catalog.get_collection(self._real(name))
+        name = self._real(name)
+        info, request = self.catalog.get_collection(name).model_copy(deep=True), self.created[name]
+        info.config.params.vectors = request.vectors
+        for setting in ("sharding_method", "replication_factor"):
+            setattr(info.config.params, setting, getattr(request, setting))
+        info.payload_schema = {f: m.PayloadIndexInfo(data_type="keyword", points=0) for f in self.indexes[name]}
+        return info
+
+    def update_collection(self, name, request):
+        name = self._real(name)
+        vectors = by_name(self.created[name].vectors)
+        for field, change in (request.vectors or {}).items():
+            vectors[field] = vectors[field].model_copy(update={k: v for k, v in change if v is not None})
+        self.created[name].vectors = bare_if_unnamed(vectors)
+        if request.params and request.params.replication_factor:
+            self.created[name].replication_factor = request.params.replication_factor
+        return self.catalog.update_collection(name, metadata=request.metadata) or True
+
+    def collections(self, _):
+        return self.catalog.get_collections()
+
+    def shard_keys(self, name):
+        return [key for key in self.shards[self._real(name)] if key is not None]
 
     def aliases(self, _):
         return self.catalog.get_aliases()

@@ -1,0 +1,149 @@
+"""The stock client, with the few things that we need and it lacks: reads and writes within Milvus's limits."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+from pymilvus import MilvusException
+from pymilvus.client.types import LoadState
+
+from magic_vdb.store.bridge import Blocking
+from magic_vdb_milvus.expressions import all_of, literal
+
+Row: TypeAlias = dict[str, Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+REQUEST_BYTES = 32 * 2**20
+"""Half of what Milvus takes in a request or a reply."""
+MAX_HITS = 16_384
+
+_LITE_SCAN_ROWS = 250_000
+"""Lite has no cap, and goes through every row for each request."""
+_LITE_UNFLUSHED = 2000
+_TOO_LARGE = re.compile(r"larger than max|exceed|too large|RESOURCE_EXHAUSTED|\bnq\b", re.IGNORECASE)
+
+
+@dataclass
+class Connection:
+    """What we have learned about the server, shared by a client's calls."""
+
+    is_lite: bool | None = None
+    unflushed: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Backend(Blocking):
+    connection: Connection = field(default_factory=Connection)
+
+    @property
+    def is_lite(self) -> bool:
+        if self.connection.is_lite is None:
+            self.connection.is_lite = self.get_server_version().startswith("milvus_lite")
+        return bool(self.connection.is_lite)
+
+    def is_loaded(self, name: str, partition: str | None = None) -> bool:
+        # The sync client takes one partition here, and the async one a list.
+        asked = partition and ([partition] if hasattr(self.stock, "__aenter__") else partition)
+        return bool(self.get_load_state(name, asked)["state"] == LoadState.Loaded)
+
+    def create_index(self, collection_name: str, index_params: Any, **options: Any) -> None:
+        """On Lite, the stock async client makes an index and then fails, on a call that it needs only to wait."""
+        for some in [type(index_params)([index]) for index in index_params] or [index_params]:
+            try:
+                self.run(partial(self.stock.create_index, collection_name, some, **options))
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.UNIMPLEMENTED or not self.is_lite:
+                    raise
+
+    def scan(self, name: str, primary: str, condition: str, columns: list[str], **options: Any) -> Iterator[Row]:
+        """Rows by ascending primary key. The stock iterator is not async, and does not escape its cursor."""
+        # Servers sort any query that has a limit, and would ignore the consistency level of an iterator's.
+        paging = {"limit": _LITE_SCAN_ROWS, "iterator": "True"} if self.is_lite else {"limit": MAX_HITS}
+        onward = ""
+        while rows := self.query(name, all_of(condition, onward), [primary, *columns], **paging, **options):
+            yield from rows
+            if self.is_lite and len(rows) < _LITE_SCAN_ROWS:
+                return
+            onward = f"{primary} > {literal(rows[-1][primary])}"
+
+    def replace(self, name: str, rows: Iterable[Row], **options: Any) -> None:
+        """Lite's upsert keeps the dynamic keys that a row had, and a server's insert keeps the whole old row."""
+        for run in split(rows):
+            (self.insert if self.is_lite else self.upsert)(name, run, **options)
+
+    def wrote(self, name: str, rows: int) -> None:
+        """Call this before reading rows back. Lite converts each unflushed one anew for every query."""
+        if self.is_lite:
+            count = self.connection.unflushed[name] = self.connection.unflushed.get(name, 0) + rows
+            if count > _LITE_UNFLUSHED:
+                self.connection.unflushed[name] = 0
+                self.flush(name)
+
+
+def split(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Runs of rows that each fit one request."""
+    run: list[Row] = []
+    used = 0
+    for row in rows:
+        size = sum(map(_bytes, row.values()))
+        if run and used + size > REQUEST_BYTES:
+            yield run
+            run, used = [], 0
+        run.append(row)
+        used += size
+    if run:
+        yield run
+
+
+def joined(replies: Iterable[Any]) -> Any:
+    """The reply to a write that was sent in runs. Lite answers a delete with a list of keys."""
+    first, *rest = replies
+    if not rest:
+        return first
+    if lists := [reply for reply in (first, *rest) if isinstance(reply, list)]:
+        return [key for keys in lists for key in keys]
+    for reply in rest:
+        for name, value in reply.items():
+            first[name] = first.get(name, 0) + value if isinstance(value, int) else [*first.get(name, ()), *value]
+    return first
+
+
+def in_parts(ask: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item], size: int) -> list[Result]:
+    """Ask about `size` items at a time, and about half as many once the server refuses that as too large."""
+    results: list[Result] = []
+    start = 0
+    while len(some := items[start : start + size]):
+        try:
+            results += list(ask(some))
+            start += len(some)
+        except (MilvusException, grpc.RpcError) as error:
+            if len(some) == 1 or not _TOO_LARGE.search(str(error)):
+                raise
+            size = (len(some) + 1) // 2
+    return results
+
+
+def is_not_found(error: Exception) -> bool:
+    return isinstance(error, MilvusException) and (error.code == 100 or "can't find collection" in error.message)
+
+
+def is_forbidden(error: Exception) -> bool:
+    if isinstance(error, grpc.RpcError):
+        return error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED)
+    return isinstance(error, MilvusException) and "permission den" in error.message.lower()
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return len(value) * (1 if value.isascii() or isinstance(value, bytes) else 4) + 8
+    if isinstance(value, list) and value:
+        first = value[0]
+        if isinstance(first, dict):
+            return sum(sum(map(_bytes, item.values())) if isinstance(item, dict) else 8 for item in value)
+        return 4 * len(value) if isinstance(first, float) else sum(map(_bytes, value))
+    return len(json.dumps(value, default=str)) if isinstance(value, dict) else int(getattr(value, "nbytes", 8))

@@ -1,0 +1,90 @@
+"""The rows of an `insert` or an `upsert`, checked and gathered into pages."""
+
+import json
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from pymilvus import DataType
+
+from magic_vdb import PageError
+from magic_vdb.pages import Matrix, as_matrix
+from magic_vdb.store import Page, PageId
+from magic_vdb.store.seal import is_sealed
+from magic_vdb_milvus.backend import Row
+from magic_vdb_milvus.layout import Layout, repeated
+from magic_vdb_milvus.table import MAX_CAPACITY, split_path
+
+
+def listed(data: Any) -> list[Row] | None:
+    """None for what the stock client will refuse or ignore by itself."""
+    rows = [data] if isinstance(data, dict) else data
+    return rows if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows) else None
+
+
+def pages(layout: Layout, rows: Sequence[Row], partition: Hashable, *, partial: bool = False) -> list[Page]:
+    """Where rows are patches, the pages that they name. Otherwise a page for each row, whose id is "" if still to come.
+
+    In a `partial` write, rows may lack any column.
+    """
+    if not layout.manifest.page_key:
+        primary = layout.table.primary
+        keys = [_key(row, primary, at) if row.get(primary) is not None else "" for at, row in enumerate(rows)]
+        return [
+            _page(layout, key, f"page {key!r}" if key != "" else f"row {at}", [row], partition, partial)
+            for at, (key, row) in enumerate(zip(keys, rows, strict=True))
+        ]
+    named = [row for row in rows if not partial or all(column in row for column in layout.key)]
+    groups = layout.grouped(
+        row | {column: _key(row, column, at) for column in layout.key} for at, row in enumerate(named)
+    )
+    if partial and len(named) < len(rows):
+        _page(layout, "", "the partial upsert", rows, partition, partial)
+    return [_page(layout, page, f"page {page!r}", members, partition, partial) for page, members in groups.items()]
+
+
+def _key(row: Row, column: str, at: int) -> int | str:
+    value = row.get(column)
+    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+        raise PageError(f"row {at}", f"needs an integer or a string in {column!r} to name its page, got {value!r:.40}")
+    return str(value) if isinstance(value, str) else int(value)
+
+
+def _page(layout: Layout, page: PageId, subject: str, rows: Sequence[Row], partition: Hashable, partial: bool) -> Page:
+    manifest, vectors = layout.manifest, {}
+    if manifest.sequence and not partial and (cause := repeated(rows, manifest.sequence)):
+        raise PageError(subject, cause)
+    for field in manifest.fields:
+        column = split_path(field)[0]
+        try:
+            held = layout.vectors(rows, field)
+        except (TypeError, ValueError, AttributeError, KeyError) as error:
+            raise PageError(subject, f"has no list of vectors in {field!r}") from error
+        if held is not None:
+            vectors[field] = _checked(layout, field, held, subject)
+        elif not (partial or layout.table.columns[column].get("nullable")):
+            raise PageError(subject, f"has nothing in {field!r}")
+    # The stock client takes a string for a JSON column as JSON text.
+    texts = [name for name, column in layout.table.columns.items() if column["type"] == DataType.JSON]
+    parsed = (
+        [row | {n: json.loads(row[n]) for n in texts if isinstance(row.get(n), str)} for row in rows] if texts else rows
+    )
+    payload, unmerged = layout.payload(parsed)
+    count = layout.note(rows[0]).get("rows") or (len(rows) if manifest.page_key else 1)
+    return Page(page, vectors, payload, partition, count, unmerged=unmerged)
+
+
+def _checked(layout: Layout, field: str, held: list[Any], subject: str) -> Matrix:
+    manifest = layout.manifest
+    # Where a page can arrive over several calls, one of them may bring only padding.
+    rows = as_matrix(held, subject, manifest.fields[field].dim, blank=layout.many_rows and not layout.holds_facets)
+    if manifest.keep_originals and is_sealed(rows):
+        raise PageError(subject, "is already facets, which only keep_originals=False stores unharmed")
+    facets = len(rows) if is_sealed(rows) else manifest.compressor.count(len(rows))
+    capacity = layout.table.columns[split_path(field)[0]]["params"].get("max_capacity")
+    stored = facets if layout.holds_facets else len(rows)
+    if capacity and stored > int(capacity):
+        raise PageError(subject, f"needs {stored:,} rows, past the field's max_capacity of {int(capacity):,}")
+    if manifest.layout == "multivector" and facets > MAX_CAPACITY:
+        raise PageError(subject, f"needs {facets:,} facets, past Milvus's limit of {MAX_CAPACITY:,}; lower the budget")
+    return rows

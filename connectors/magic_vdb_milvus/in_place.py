@@ -1,0 +1,111 @@
+"""Writes to a collection that holds facets alone, where a page can only be written or deleted whole."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pymilvus import DataType
+
+from magic_vdb import PageError, SettingsError
+from magic_vdb.pages import row_lengths
+from magic_vdb.store import STAMP_KEY, Collection, Page
+from magic_vdb.store.seal import is_sealed
+from magic_vdb_milvus import expressions, given, indexes
+from magic_vdb_milvus.backend import Row, joined, split
+from magic_vdb_milvus.call import Call
+from magic_vdb_milvus.layout import Layout
+from magic_vdb_milvus.store import DEFAULT_PARTITION, MilvusStore
+
+_OUR_KEY = re.compile(r"[0-9a-f]{32}:\d{5}")
+_WHOLE = "keep_originals=False keeps no patches, so a page must be written whole, in one call"
+
+
+def write(call: Call, collection: Collection, rows: Sequence[Row]) -> Any:
+    partition = None if call.args.get("partition_name") in ("", DEFAULT_PARTITION) else call.args.get("partition_name")
+    store = MilvusStore(call.backend, collection, {"consistency_level": "Strong", **call.given("timeout")}, partition)
+    layout, faceting = store.layout("facets"), collection.faceting(store)
+    partial = bool(call.args.get("partial_update") or call.args.get("field_ops"))
+    if collection.manifest.page_key and (partial or call.args.get("write_condition")):
+        raise PageError("the upsert", f"is partial or conditional, but {_WHOLE}")
+    pages = given.pages(layout, rows, partition, partial=partial)
+    for page in pages:
+        _check_metric(collection, page)
+
+    if not collection.manifest.page_key:
+        made = faceting.in_place(pages)
+        sent = (_completed(layout, row, partial) | layout.structs(p.vectors) for row, p in zip(rows, made, strict=True))
+        return joined(call.forward(collection_name=collection.name, data=run) for run in split(sent))
+
+    _load(call, collection, layout)
+    if partition and not call.backend.has_partition(collection.name, partition):
+        raise SettingsError(f"{call.name!r} has no partition {partition!r}")
+    _check_whole(call, store, pages, rows)
+    made = faceting.in_place(pages)
+    store.write_facets(made)
+    counts = [len(next(iter(page.vectors.values()))) if layout.many_rows else 1 for page in made]
+    keys = [layout.row_key(page.id, at) for page, count in zip(made, counts, strict=True) for at in range(count)]
+    return {f"{call.method}_count": len(keys), "ids": keys}
+
+
+def delete(call: Call, collection: Collection, condition: str) -> Any:
+    store = call.server.store(collection)
+    layout = store.layout("facets")
+    if of_patches := expressions.names(condition) & layout.of_patches:
+        if layout.table.primary in of_patches and not _OUR_KEY.search(condition):
+            raise PageError(
+                "the delete",
+                f"names rows by {layout.table.primary!r}, but facets have keys of their own: delete by a filter on "
+                f"{list(layout.key)}",
+            )
+        matched = layout.grouped(store.scan(layout, condition, **call.given("filter_params")))
+        for page, rows in store.rows("facets", list(matched), []).items():
+            if len(matched[page]) < len(rows):
+                raise PageError(f"page {page!r}", "would lose only some of its facets, but can only be deleted whole")
+    return call.forward(collection_name=collection.name)
+
+
+def _check_metric(collection: Collection, page: Page) -> None:
+    """Cosine and the dot product agree on rows of unit length, and only on those."""
+    for field, rows in page.vectors.items():
+        lengths = row_lengths(rows)
+        unit = np.allclose(lengths[lengths > 0], 1, atol=0.01)
+        if not (collection.manifest.fields[field].metric or unit or is_sealed(rows)):
+            raise SettingsError(
+                f"create the index of {collection.name!r} first: its metric decides what the facets are"
+            )
+
+
+def _check_whole(call: Call, store: MilvusStore, pages: Sequence[Page], rows: Sequence[Row]) -> None:
+    layout, sequence = store.layout("facets"), store.collection.manifest.sequence
+    stored, grouped = store.read("facets", [page.id for page in pages], vectors=False), layout.grouped(rows)
+    for page in pages:
+        subject = f"page {page.id!r}"
+        if page.unmerged:
+            raise PageError(subject, f"has several values of {list(page.unmerged)}, and its facets could keep only one")
+        if all(map(is_sealed, page.vectors.values())):
+            continue
+        numbers = [row[sequence] for row in grouped[page.id] if sequence in row] if sequence else []
+        if numbers and (numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers)):
+            raise PageError(subject, f"lacks some values of {sequence} before {numbers[-1]}, but {_WHOLE}")
+        if (old := stored.get(page.id)) and (call.method == "insert" or len(grouped[page.id]) < old.rows):
+            raise PageError(subject, f"is stored already, from {old.rows} rows, and {_WHOLE}: delete it first")
+
+
+def _load(call: Call, collection: Collection, layout: Layout) -> None:
+    """A page's earlier facets must be looked up, and Milvus reads only what is indexed and loaded."""
+    if not call.backend.is_loaded(collection.name):
+        indexed = indexes.read(call.backend, collection.name)
+        for path in {layout.path(field) for field in collection.manifest.fields} - indexed.keys():
+            indexes.create(call.backend, collection.name, path, indexes.for_facets(path))
+        call.backend.load_collection(collection.name)
+
+
+def _completed(layout: Layout, row: Row, partial: bool) -> Row:
+    """Facets that took the place of originals have a column for stamps, and issue no ids."""
+    primary = layout.table.primary
+    if partial or not layout.manifest.finalized:
+        return row
+    is_text = layout.table.columns[primary]["type"] == DataType.VARCHAR
+    return {primary: str(secrets.randbits(63)) if is_text else secrets.randbits(63), **row, STAMP_KEY: ""}

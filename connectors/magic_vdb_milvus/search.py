@@ -1,0 +1,105 @@
+"""`search` and `hybrid_search`: the facets name candidates, and the user's own request runs on those originals."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+
+from pymilvus.client.embedding_list import EmbeddingList
+
+from magic_vdb import SettingsError
+from magic_vdb.pages import Matrix, as_matrix, clean
+from magic_vdb.store import Collection
+from magic_vdb_milvus import indexes
+from magic_vdb_milvus.call import Call
+from magic_vdb_milvus.expressions import all_of
+from magic_vdb_milvus.layout import Layout
+from magic_vdb_milvus.page_search import first_stage, search_pages
+from magic_vdb_milvus.ranking import ANN_RATIO, Ranking
+
+_DEFAULT_LIMIT = 10
+_NEEDS_ORIGINALS = ("ranker", "function_chains", "highlighter", "search_aggregation", "group_by_field")
+
+
+def search(call: Call) -> Any:
+    collection = call.collection(writing=False)
+    if collection is None:
+        return call.forward()
+    ask = {name: call.args.get(name) for name in ("data", "anns_field", "search_params", "filter", "filter_params")}
+    wanted = call.args.get("limit", _DEFAULT_LIMIT) + call.args.get("offset", 0)
+    return call.forward(**_rewritten(call, collection, ask, wanted, plain=_facets_can_answer(call, collection)))
+
+
+def hybrid_search(call: Call) -> Any:
+    collection = call.collection(writing=False)
+    if collection is None:
+        return call.forward()
+    requests = [copy(request) for request in call.args["reqs"]]
+    for request in requests:
+        ask = {"data": request.data, "anns_field": request.anns_field, "search_params": request.param}
+        ask |= {"filter": request.expr, "filter_params": request.expr_params}
+        ask |= _rewritten(call, collection, ask, request.limit, plain=False)
+        request._data, request._param, request._expr = ask["data"], ask["search_params"], ask["filter"]
+    return call.forward(reqs=requests, collection_name=collection.name)
+
+
+def _rewritten(
+    call: Call, collection: Collection, ask: Mapping[str, Any], wanted: int, *, plain: bool
+) -> dict[str, Any]:
+    """What to change in one request."""
+    layout, manifest = Layout.of(collection, "originals"), collection.manifest
+    path = ask["anns_field"] or (next(iter(layout.table.vectors)) if len(layout.table.vectors) == 1 else None)
+    field = next((field for field in manifest.fields if path in (field, layout.path(field))), None)
+    data = ask["data"]
+    if field is None or data is None or len(data) == 0:
+        return {}
+    declared, lists = manifest.fields[field], isinstance(data[0], EmbeddingList)
+    if not lists and manifest.keep_originals:
+        return {}
+    if lists == layout.many_rows:
+        if manifest.keep_originals:
+            return {}
+        raise SettingsError(f"{call.name!r} holds facets in the {manifest.layout} layout: search it with search_pages")
+    queries = [clean(query.to_numpy(), "the query", declared.dim) for query in data] if lists else []
+    params = dict(ask["search_params"] or {})
+    wanted += params.get("offset", 0)
+
+    def on_facets(queries: list[Matrix]) -> dict[str, Any]:
+        scored = [EmbeddingList(declared.as_scored(query)) for query in queries]
+        tokens = scored or list(declared.as_scored(as_matrix(data, "the query", declared.dim, blank=True)))
+        own = {"ef": max(ANN_RATIO * wanted, 64)} if manifest.keep_originals else params.get("params", {})
+        facets = Layout.of(collection, "facets")
+        return {
+            "collection_name": facets.name,
+            "data": tokens,
+            "anns_field": facets.path(field),
+            "search_params": params | {"metric_type": indexes.dot_metric(facets.path(field)), "params": own},
+        }
+
+    if not manifest.keep_originals:
+        call.catalog.counters.add("searches")
+        return on_facets(queries)
+    store = call.search_store(collection, "partition_names")
+    scope = {name: ask[name] for name in ("filter", "filter_params") if ask[name]}
+    rankings = [Ranking(store, field, declared.as_scored(query), scope) for query in queries]
+    if (first := first_stage(call, rankings, wanted, 0 if plain else wanted)) is None:
+        return {}
+    shortlist, found = first
+    if plain and shortlist.facets_alone:
+        return on_facets(queries)
+    # A batch shares one filter. The other queries' candidates can only help.
+    return {"filter": all_of(ask["filter"], layout.among(shortlist.candidates(found)))}
+
+
+def _facets_can_answer(call: Call, collection: Collection) -> bool:
+    """Whether they hold all that the reply needs."""
+    source = collection.source.schema
+    absent = {"*", "$meta", *collection.manifest.skip_payload, *(source.columns.keys() - collection.holder.columns)}
+    asked = {name.partition("[")[0] for name in call.args.get("output_fields") or ()}
+    return not (asked & absent or call.given(*_NEEDS_ORIGINALS))
+
+
+HANDLERS: dict[str, Callable[[Call], Any]] = {
+    "search": search,
+    "hybrid_search": hybrid_search,
+    "search_pages": search_pages,
+}

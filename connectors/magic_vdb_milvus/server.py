@@ -1,0 +1,179 @@
+"""The `Server` for Milvus."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pymilvus import DataType, MilvusException
+
+from magic_vdb import Calibration, SettingsError
+from magic_vdb.store import JOB_KEY, Collection, Description, Manifest, facets_name
+from magic_vdb_milvus import calibrations, indexes
+from magic_vdb_milvus.backend import Backend, is_not_found
+from magic_vdb_milvus.store import MilvusStore
+from magic_vdb_milvus.table import Table, facet_path, metric_of
+
+SHARED_PROPERTIES = ("collection.ttl.seconds", "collection.replica.number", "collection.resource_groups", "timezone")
+_KEY_TYPES = DataType.VARCHAR, DataType.INT8, DataType.INT16, DataType.INT32, DataType.INT64
+
+
+@dataclass(frozen=True)
+class MilvusServer:
+    """A description's `schema` is a `Table`."""
+
+    backend: Backend
+
+    def resolve(self, name: str) -> Description | None:
+        try:
+            described = self.backend.describe_collection(name)
+        except MilvusException as error:
+            if is_not_found(error):
+                return None
+            raise
+        return Table(described).description(described["collection_name"], {})
+
+    def describe(self, name: str) -> Description | None:
+        """The stock client logs a traceback for each collection that it fails to describe."""
+        return self.resolve(name) if self.backend.has_collection(name) else None
+
+    def names(self) -> list[str]:
+        return list(self.backend.list_collections())
+
+    def is_empty(self, name: str) -> bool:
+        if not self.backend.is_loaded(name):
+            return not self.backend.get_collection_stats(name)["row_count"]
+        return not self.backend.query(name, "", ["count(*)"], consistency_level="Strong")[0]["count(*)"]
+
+    def drop(self, name: str) -> None:
+        """Lite would drop the collection behind an alias."""
+        if (found := self.describe(name)) and found.name == name:
+            self.backend.drop_collection(name)
+
+    def note(self, name: str, key: str, text: str) -> None:
+        self.backend.alter_collection_properties(name, {key: text})
+
+    def claim(self, name: str, key: str, text: str) -> bool:
+        try:
+            calibrations.create_bare(self.backend, name, key, text)
+        except MilvusException:
+            if not self.backend.has_collection(name):
+                raise
+        # A server reports success when the collection exists with the same schema, so the note decides.
+        return bool((holder := self.describe(name)) and holder.notes.get(key) == text)
+
+    def aliases(self, name: str) -> list[str]:
+        return list(self.backend.list_aliases(name)["aliases"])
+
+    def point(self, alias: str, name: str) -> None:
+        (self.backend.alter_alias if self.backend.has_collection(alias) else self.backend.create_alias)(name, alias)
+
+    def inspect(self, source: Description) -> Description:
+        if not self.backend.is_loaded(source.name):
+            raise SettingsError(f"{source.name!r} is not loaded, and Milvus reads only loaded collections: load it")
+        metrics = {path: metric_of(index) for path, index in indexes.read(self.backend, source.name).items()}
+        described: Description = source.schema.description(source.name, metrics)
+        return described
+
+    def create_facets(self, source: Description, manifest: Manifest) -> Manifest:
+        name, table = facets_name(source.name), source.schema
+        if not self.backend.has_collection(name):
+            shared: dict[str, Any] = {
+                "num_shards": table.described["num_shards"],
+                "consistency_level": table.described["consistency_level"],
+                "properties": {key: source.notes[key] for key in SHARED_PROPERTIES if key in source.notes},
+                **({"num_partitions": table.described["num_partitions"]} if table.has_partition_key else {}),
+            }
+            shared["properties"][JOB_KEY] = "{}"
+            self.create_holder(
+                name,
+                table,
+                manifest,
+                lambda tried: self.backend.create_collection(name, schema=table.for_facets(tried), **shared),
+            )
+        made = self.resolve(name)
+        assert made
+        manifest = manifest.but(layout="multivector" if made.multivectors else "rows")
+
+        if not table.has_partition_key:
+            for partition in {*self.backend.list_partitions(source.name)} - {*self.backend.list_partitions(name)}:
+                self.backend.create_partition(name, partition)
+        wanted = {
+            path: index
+            for path, index in indexes.read(self.backend, source.name).items()
+            if path in made.columns and path != table.primary
+        }
+        paths = [facet_path(field, manifest) for field in manifest.fields]
+        wanted |= {path: indexes.for_facets(path) for path in paths}
+        for path in wanted.keys() - indexes.read(self.backend, name).keys():
+            indexes.create(self.backend, name, path, wanted[path])
+        if self.backend.is_loaded(source.name):
+            self.load(name)
+        return manifest
+
+    def create_holder(self, name: str, table: Table, manifest: Manifest, create: Callable[[Manifest], Any]) -> Any:
+        """Try struct arrays, and then a row for each facet. An engine without them may silently drop the field."""
+        for column in manifest.page_key:
+            if column == table.primary or table.columns.get(column, {"type": DataType.INT64})["type"] not in _KEY_TYPES:
+                raise SettingsError(f"page_key must name integer or VARCHAR columns that rows share, got {column!r}")
+        try:
+            result = create(manifest.but(layout="multivector"))
+        except MilvusException as error:
+            # Without the struct, the schema may have no vector left.
+            if not ("no vector field" in error.message or "not contain vector field" in error.message):
+                raise
+        else:
+            if (made := self.resolve(name)) and made.multivectors:
+                return result
+            self.backend.drop_collection(name)
+        if not manifest.page_key:
+            raise SettingsError(
+                f"this server has no struct arrays (they need Milvus 2.6.4, and are not in Lite), so {name!r} cannot "
+                "hold pages that way: write a row for each patch, and pass page_key="
+            )
+        return create(manifest.but(layout="rows"))
+
+    def load(self, name: str) -> None:
+        """Old servers refuse to load a loaded collection once it has another index."""
+        if not self.backend.is_loaded(name):
+            self.backend.load_collection(name)
+
+    def write_calibration(self, source: Description, calibration: Calibration) -> None:
+        calibrations.write(self.backend, source.name, calibration)
+
+    def store(self, collection: Collection) -> MilvusStore:
+        if collection.holder is not collection.source and self.backend.is_loaded(collection.name):
+            self.load(collection.holder.name)
+        return MilvusStore(self.backend, collection)
+
+    def placement(self, collection: Collection) -> dict[str, Any]:
+        found = indexes.read(self.backend, collection.name)
+        return {field: found[field] for field in collection.manifest.fields if field in found}
+
+    def place(self, collection: Collection, placement: Mapping[str, Any] | None) -> None:
+        """Milvus cannot load a field without an index, so a mapped scan stands in. It is offline meanwhile."""
+        now = self.placement(collection)
+        if placement is None:
+            scanned = {field: {} if "[" in field else {"index_type": "FLAT"} for field in now}
+            kept = {
+                field: index if "[" in field else {key: index[key] for key in ("index_name", "metric_type")}
+                for field, index in now.items()
+            }
+            placement = {field: {**kept[field], **scanned[field], indexes.MMAP: "true"} for field in now}
+        if changed := [field for field in placement if placement[field] != now.get(field)]:
+            self.backend.release_collection(collection.name)
+            for field in changed:
+                if field in now:
+                    self.backend.drop_index(collection.name, now[field]["index_name"])
+                indexes.create(self.backend, collection.name, field, placement[field])
+        self.load(collection.name)
+
+    def lacking(self, collection: Collection) -> list[str]:
+        table: Table = collection.source.schema
+        added = MilvusStore(self.backend, collection).uncopied - {collection.manifest.sequence}
+        return [*table.left_out(collection.manifest), *sorted(added & table.columns.keys())]
+
+    def promote(self, name: str, facets: Description) -> str:
+        if facets.name != name:
+            self.backend.rename_collection(facets.name, name)
+        self.load(name)
+        return name

@@ -1,0 +1,166 @@
+"""Writes to a collection that keeps its originals."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from magic_vdb import PageError
+from magic_vdb.pages import MAX_ROWS
+from magic_vdb.store import MANIFEST_KEY, Collection, Page, PageId
+from magic_vdb.store.faceting import fault
+from magic_vdb_milvus import given, in_place
+from magic_vdb_milvus.backend import Row, joined, split
+from magic_vdb_milvus.call import Call
+from magic_vdb_milvus.expressions import all_of, one_of
+from magic_vdb_milvus.layout import repeated
+from magic_vdb_milvus.store import DEFAULT_PARTITION, MilvusStore
+from magic_vdb_milvus.table import split_path
+
+_PAGES_A_DELETE = 1000
+
+
+def write(call: Call) -> Any:
+    rows = given.listed(call.args["data"])
+    if rows is None or (collection := call.collection(writing=True)) is None:
+        return call.forward()
+    if not collection.manifest.keep_originals:
+        return in_place.write(call, collection, rows)
+
+    store = _store(call, collection)
+    layout, mirror = store.layout("originals"), collection.mirror(store)
+    whole = not (call.args.get("partial_update") or call.args.get("field_ops") or call.args.get("write_condition"))
+    pages = given.pages(layout, rows, store.partition, partial=not whole)
+    # An upsert takes rows from the pages that had them. So does an insert of a key that Lite already has.
+    keys = [row[layout.table.primary] for row in rows if row.get(layout.table.primary) is not None]
+    losing = layout.grouped(store.by_key(layout, keys, layout.key)) if store.readable and layout.many_rows else {}
+    growing = _check_additions(store, pages, rows) if layout.many_rows else set()
+    touched = [
+        page for page in dict.fromkeys([*losing, *(page.id for page in pages)]) if page != "" or layout.many_rows
+    ]
+    replaced = keys if layout.table.auto_id and call.method == "upsert" and not layout.many_rows else []
+
+    def send() -> Any:
+        call.catalog.confirm(call.server, call.name, collection)
+        result = joined(call.forward(collection_name=collection.name, data=run) for run in split(rows))
+        call.backend.wrote(collection.name, len(rows) if store.readable else 0)
+        return result
+
+    columns = {*layout.key, *layout.of_patches, *(split_path(field)[0] for field in collection.manifest.fields)}
+    payload_only = not whole and all(columns & row.keys() <= {layout.table.primary} for row in rows)
+    if payload_only and store.readable and not layout.table.auto_id:
+        return mirror.change(touched, send, vectors=False)
+    result = (
+        mirror.attempt(send, lambda: mirror.refresh(touched)) if store.readable else _blindly(call, collection, send)
+    )
+
+    if not layout.many_rows and layout.table.auto_id:
+        issued = list(result["ids"])
+        touched = [*replaced, *issued]
+        pages = [_with_id(page, key, layout.table.primary) for page, key in zip(pages, issued, strict=whole)]
+    likely = {page.id: page for page in pages if whole and page.id not in growing and not fault(page)}
+    if store.readable:
+        mirror.follow(touched, likely)
+    else:
+        store.write_facets(list(collection.faceting(store).derive(likely.values(), {}).values()))
+    return result
+
+
+def delete(call: Call) -> Any:
+    collection = call.collection(writing=True)
+    if collection is None or (condition := _selection(call, collection)) is None:
+        return call.forward()
+    if not collection.manifest.keep_originals:
+        return in_place.delete(call, collection, condition)
+    store = _store(call, collection)
+    if not store.readable:
+        return _blindly(call, collection, call.forward)
+
+    layout, mirror = store.layout("originals"), collection.mirror(store)
+    keys = _ids(call)
+    scope = call.given("filter_params") | (
+        {"partition_names": [call.args["partition_name"]]} if call.given("partition_name") else {}
+    )
+    found = store.by_key(layout, keys, layout.key, **scope) if keys else store.scan(layout, condition, **scope)
+    ids = list(dict.fromkeys(map(layout.page_id, found)))
+
+    def send(run: Sequence[PageId] | None) -> Any:
+        call.catalog.confirm(call.server, call.name, collection)
+        narrowed = {} if run is None else {"filter": all_of(condition, layout.among(run))}
+        return call.forward(collection_name=collection.name, **narrowed)
+
+    if keys:
+        return mirror.delete(ids, partial(send, None))
+    # The filter is limited to the pages that it matched, so that a row which arrives meanwhile keeps its facets.
+    runs = [ids[start : start + _PAGES_A_DELETE] for start in range(0, max(len(ids), 1), _PAGES_A_DELETE)]
+    return joined(mirror.delete(run, partial(send, run)) for run in runs)
+
+
+def _store(call: Call, collection: Collection) -> MilvusStore:
+    partition = call.args.get("partition_name") or None
+    partition = None if partition == DEFAULT_PARTITION else partition
+    loaded = call.backend.is_loaded(collection.name, partition)
+    if loaded:
+        call.server.load(collection.holder.name)
+    return MilvusStore(
+        call.backend, collection, {"consistency_level": "Strong", **call.given("timeout")}, partition, loaded
+    )
+
+
+def _blindly(call: Call, collection: Collection, send: Callable[[], Any]) -> Any:
+    """Write to a collection that cannot be read back, and leave word for whoever loads it."""
+
+    def mark() -> None:
+        if (now := call.collection(writing=True)) and now.manifest.state == "live":
+            call.server.note(now.holder.name, MANIFEST_KEY, now.manifest.but(state="pending").text())
+            call.catalog.forget()
+
+    mark()
+    try:
+        return send()
+    finally:
+        mark()  # A load in between would have missed this write.
+
+
+def _check_additions(store: MilvusStore, pages: Sequence[Page], rows: Sequence[Row]) -> set[PageId]:
+    """The pages that already have rows. What this write would make of them is checked as a whole."""
+    layout, primary = store.layout("originals"), store.layout("originals").table.primary
+    held = store.read("facets", [page.id for page in pages], vectors=False) if store.readable else {}
+    for page in pages:
+        if page.id not in held and store.readable and (cause := fault(page)):
+            raise PageError(f"page {page.id!r}", cause)
+    added = layout.grouped(row for row in rows if all(column in row for column in layout.key))
+    for page, stored in store.rows("originals", list(held), []).items():
+        replaced = {row.get(primary) for row in rows}
+        staying = [row for row in stored if row[primary] not in replaced]
+        total, sequence = [*staying, *added[page]], layout.manifest.sequence
+        if len(total) > MAX_ROWS:
+            raise PageError(f"page {page!r}", f"would have {len(total):,} rows, past the limit of {MAX_ROWS:,}")
+        if sequence and staying and not repeated(staying, sequence) and (cause := repeated(total, sequence)):
+            raise PageError(f"page {page!r}", f"{cause}: delete the stored page first, or give this one another key")
+        if staying and len(store.partitions(layout)) > 1:
+            here = [store.partition or DEFAULT_PARTITION]
+            if not store.by_key(layout, [staying[0][primary]], [primary], partition_names=here):
+                raise PageError(f"page {page!r}", "already has rows in another partition: a page key must be unique")
+    return set(held)
+
+
+def _with_id(page: Page, key: PageId, primary: str) -> Page:
+    return replace(page, id=key, payload={**page.payload, primary: key})
+
+
+def _ids(call: Call) -> list[int | str]:
+    parts: Iterable[Any] = (call.args.get(name) for name in ("pks", "ids"))
+    return [key for part in parts if part is not None for key in (part if isinstance(part, list) else [part])]
+
+
+def _selection(call: Call, collection: Collection) -> str | None:
+    """The filter that a delete amounts to. None for arguments that the stock client will refuse."""
+    keys, condition = _ids(call), call.args.get("filter")
+    if keys:
+        usable = not condition and all(isinstance(key, int | str) for key in keys)
+        return one_of(collection.source.schema.primary, keys) if usable else None
+    return condition if isinstance(condition, str) and condition.strip() else None
+
+
+HANDLERS: dict[str, Callable[[Call], Any]] = {"insert": write, "upsert": write, "delete": delete}

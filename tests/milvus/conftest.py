@@ -1,0 +1,3 @@
+from tests.contract.conftest import site
+
+__all__ = ["site"]
