@@ -3,16 +3,21 @@
 from magic_vdb.calibration import Calibration
 from magic_vdb.compression import Compressor, Fit, Magic, Ward
 from magic_vdb.errors import (
+    AccessError,
     CalibrationError,
     MagicError,
     ManifestError,
+    MigrationError,
     MissingExtraError,
     PageError,
     SettingsError,
     StaleFacetsError,
+    VerificationError,
 )
+from magic_vdb.migration import Migration
 
 __all__ = [
+    "AccessError",
     "Calibration",
     "CalibrationError",
     "Compressor",
@@ -20,9 +25,12 @@ __all__ = [
     "Magic",
     "MagicError",
     "ManifestError",
+    "Migration",
+    "MigrationError",
     "MissingExtraError",
     "PageError",
     "SettingsError",
     "StaleFacetsError",
+    "VerificationError",
     "Ward",
 ]

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from magic_vdb.migration import Verification
 
 
 class MagicError(Exception):
@@ -45,6 +49,21 @@ class StaleFacetsError(MagicError):
             f"the originals were changed but not the facets of the pages {self.ids!r:.200} ({self.cause}), and any "
             "later part of the call was not run: `magic-vdb verify --repair` mends the facets"
         )
+
+
+class MigrationError(MagicError, ValueError):
+    """A command cannot go on from the state that the collection is in."""
+
+
+class VerificationError(MigrationError):
+    """Verifying found something that blocks the next step. `report` has all that it found."""
+
+    def __init__(self, collection: str, outcome: str, report: "Verification") -> None:
+        super().__init__(collection, outcome, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.args[0]!r} {self.args[1]}: {'; '.join(self.report.problems)}"
 
 
 class AccessError(MagicError, PermissionError):

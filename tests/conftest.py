@@ -7,9 +7,10 @@ from hypothesis import HealthCheck, Phase, settings
 from pymilvus.client import async_grpc_handler, grpc_handler
 
 from magic_vdb import Calibration
-from magic_vdb.store import coverage, pipeline
+from magic_vdb.migration import target
+from magic_vdb.store import catalog, coverage, pipeline
 from tests import data
-from tests.rigs import containers, milvus_server
+from tests.rigs import containers, milvus_server, namespace
 
 settings.register_profile(
     "seeded",
@@ -26,6 +27,8 @@ settings.load_profile("seeded")
 def _no_waiting(monkeypatch):
     monkeypatch.setattr(coverage, "_REST", 0)
     monkeypatch.setattr(pipeline, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(catalog, "MAX_AGE", 0.05)
+    monkeypatch.setattr(target, "SETTLE", 0.1)
     # pymilvus polls every half second for an index or a load.
     for handler, module in [(grpc_handler, time), (async_grpc_handler, asyncio)]:
         hasty = vars(module) | {"sleep": lambda seconds, sleep=module.sleep: sleep(seconds / 25)}
@@ -35,8 +38,7 @@ def _no_waiting(monkeypatch):
 @pytest.fixture(scope="session")
 def old_milvus(tmp_path_factory):
     pytest.importorskip("milvus", reason="milvus 2.3.5 is built only for Linux on x86-64")
-    if reason := milvus_server.Server.why_not():
-        pytest.skip(reason)
+    namespace.require()
     server = milvus_server.Server(tmp_path_factory.mktemp("milvus"))
     server.start()
     yield server

@@ -37,13 +37,12 @@ def attach(
     """
     if not isinstance(client, pymilvus.MilvusClient | pymilvus.AsyncMilvusClient):
         raise SettingsError(f"attach takes a MilvusClient or an AsyncMilvusClient, got {type(client).__name__}")
-    given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
-    options = HookOptions(compressor=compressor, page_key=page_key, sequence=sequence, **given)
+    options = HookOptions.among(locals())
     if isinstance(client, _Hooked):
         client._hook = Hook(client._hook.stock_class, options)
     else:
-        client._hook = Hook(type(client), options)
-        client.__class__ = _hooked_class(type(client))
+        stock_class: Any = type(client)
+        client._hook, client.__class__ = Hook(stock_class, options), _hooked_class(stock_class)
     return client
 
 
@@ -62,8 +61,7 @@ class _Hooked(EscapedIds):
         skip_payload: str | Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
-        options = HookOptions(compressor=compressor, page_key=page_key, sequence=sequence, **given)
+        options = HookOptions.among(locals())
         super().__init__(*args, **kwargs)
         is_async = isinstance(self, pymilvus.AsyncMilvusClient)
         self._hook = Hook(pymilvus.AsyncMilvusClient if is_async else pymilvus.MilvusClient, options)

@@ -31,7 +31,9 @@ class MilvusDatabase:
             client = pymilvus.MilvusClient(location, token=os.environ.get("MILVUS_TOKEN", ""))
         except pymilvus.MilvusException as error:
             raise SettingsError(f"Milvus could not be opened, or refused MILVUS_TOKEN: {error.message}") from None
-        return cls(attach(client, **dict(options) | {"page_key": options.page_key or _PAGE_KEY}) if options else client)
+        if options:
+            attach(client, **dict(options.model_copy(update={"page_key": options.page_key or _PAGE_KEY})))
+        return cls(client)
 
     @classmethod
     def around(cls, client: Any) -> Self | None:

@@ -34,10 +34,11 @@ def pages(layout: Layout, rows: Sequence[Row], partition: Hashable, *, partial: 
             _page(layout, key, f"page {key!r}" if key != "" else f"row {at}", [row], partition, partial)
             for at, (key, row) in enumerate(zip(keys, rows, strict=True))
         ]
-    named = [row for row in rows if not partial or all(column in row for column in layout.key)]
-    groups = layout.grouped(
-        row | {column: _key(row, column, at) for column in layout.key} for at, row in enumerate(named)
-    )
+    named = [row for row in rows if all(column in row for column in layout.key)] if partial else rows
+    for column in layout.key:
+        if not {type(row.get(column)) for row in named} <= {int, str}:
+            named = [row | {column: _key(row, column, at)} for at, row in enumerate(named)]
+    groups = layout.grouped(named)
     if partial and len(named) < len(rows):
         _page(layout, "", "the partial upsert", rows, partition, partial)
     return [_page(layout, page, f"page {page!r}", members, partition, partial) for page, members in groups.items()]

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from pymilvus import DataType
 
 from magic_vdb import PageError, SettingsError
 from magic_vdb.pages import row_lengths
-from magic_vdb.store import STAMP_KEY, Collection, Page
+from magic_vdb.store import STAMP_KEY, Collection, Page, PageId
 from magic_vdb.store.seal import is_sealed
 from magic_vdb_milvus import expressions, given, indexes
 from magic_vdb_milvus.backend import Row, joined, split
@@ -38,12 +38,12 @@ def write(call: Call, collection: Collection, rows: Sequence[Row]) -> Any:
         sent = (_completed(layout, row, partial) | layout.structs(p.vectors) for row, p in zip(rows, made, strict=True))
         return joined(call.forward(collection_name=collection.name, data=run) for run in split(sent))
 
-    _load(call, collection, layout)
     if partition and not call.backend.has_partition(collection.name, partition):
         raise SettingsError(f"{call.name!r} has no partition {partition!r}")
-    _check_whole(call, store, pages, rows)
+    stored = _stored(call, store, pages)
+    _check_whole(call, layout, pages, layout.grouped(rows), stored)
     made = faceting.in_place(pages)
-    store.write_facets(made)
+    store.write_facets(made, are_new=not stored)
     counts = [len(next(iter(page.vectors.values()))) if layout.many_rows else 1 for page in made]
     keys = [layout.row_key(page.id, at) for page, count in zip(made, counts, strict=True) for at in range(count)]
     return {f"{call.method}_count": len(keys), "ids": keys}
@@ -77,9 +77,14 @@ def _check_metric(collection: Collection, page: Page) -> None:
             )
 
 
-def _check_whole(call: Call, store: MilvusStore, pages: Sequence[Page], rows: Sequence[Row]) -> None:
-    layout, sequence = store.layout("facets"), store.collection.manifest.sequence
-    stored, grouped = store.read("facets", [page.id for page in pages], vectors=False), layout.grouped(rows)
+def _check_whole(
+    call: Call,
+    layout: Layout,
+    pages: Sequence[Page],
+    grouped: Mapping[PageId, Sequence[Row]],
+    stored: Mapping[PageId, Page],
+) -> None:
+    sequence = layout.manifest.sequence
     for page in pages:
         subject = f"page {page.id!r}"
         if page.unmerged:
@@ -93,13 +98,15 @@ def _check_whole(call: Call, store: MilvusStore, pages: Sequence[Page], rows: Se
             raise PageError(subject, f"is stored already, from {old.rows} rows, and {_WHOLE}: delete it first")
 
 
-def _load(call: Call, collection: Collection, layout: Layout) -> None:
-    """A page's earlier facets must be looked up, and Milvus reads only what is indexed and loaded."""
+def _stored(call: Call, store: MilvusStore, pages: Sequence[Page]) -> dict[PageId, Page]:
+    """The pages' earlier facets. Milvus reads only what is indexed and loaded."""
+    collection, layout = store.collection, store.layout("facets")
     if not call.backend.is_loaded(collection.name):
         indexed = indexes.read(call.backend, collection.name)
         for path in {layout.path(field) for field in collection.manifest.fields} - indexed.keys():
             indexes.create(call.backend, collection.name, path, indexes.for_facets(path))
         call.backend.load_collection(collection.name)
+    return store.read("facets", [page.id for page in pages], vectors=False)
 
 
 def _completed(layout: Layout, row: Row, partial: bool) -> Row:

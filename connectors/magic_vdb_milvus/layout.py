@@ -19,6 +19,8 @@ from magic_vdb_milvus.backend import Row
 from magic_vdb_milvus.expressions import all_of, one_of
 from magic_vdb_milvus.table import Table, facet_path, split_path
 
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -51,17 +53,18 @@ class Layout:
         return facet_path(field, self.manifest) if self.holds_facets else field
 
     def page_id(self, row: Row) -> PageId:
-        page: PageId = itemgetter(*self.key)(row)
-        return page
+        values = tuple(row.get(column) for column in self.key)
+        return values if len(values) > 1 else values[0]
 
     def grouped(self, rows: Iterable[Row]) -> dict[PageId, list[Row]]:
         """Each page's rows, in the order of their sequence numbers or else of their primary keys."""
         pages: dict[PageId, list[Row]] = defaultdict(list)
+        page_id = itemgetter(*self.key)
         for row in rows:
-            pages[self.page_id(row)].append(row)
+            pages[page_id(row)].append(row)
         for members in pages.values():
-            for column in (self.table.primary, self.manifest.sequence):
-                if all(row.get(column or "") is not None for row in members):
+            for column in filter(None, (self.table.primary, self.manifest.sequence)):
+                if all(row.get(column) is not None for row in members):
                     members.sort(key=itemgetter(column))
         return dict(pages)
 
@@ -70,10 +73,9 @@ class Layout:
         parts = [page if isinstance(page, tuple) else (page,) for page in ids]
         return all_of(*(one_of(column, (part[at] for part in parts)) for at, column in enumerate(self.key)))
 
-    def row_key(self, page: PageId, facet: int) -> int | str:
+    def row_key(self, page: PageId, facet: int) -> Any:
         """The primary key of a page's facets, or of one of them."""
         if not self.manifest.page_key:
-            assert not isinstance(page, tuple)
             return page
         return f"{blake2b(json.dumps(page).encode(), digest_size=16).hexdigest()}:{facet:05}"
 
@@ -96,7 +98,8 @@ class Layout:
         merged, unmerged = {}, []
         for name in dict.fromkeys(chain.from_iterable(rows)):
             if name not in left_out:
-                values = [_plain(row[name]) for row in rows if name in row]
+                values = [row[name] for row in rows if name in row]
+                values = values if _PLAIN.issuperset(map(type, values)) else _plain(values)
                 filled = [value for value in values if value]
                 merged[name] = (filled or values)[0]
                 if filled and filled.count(filled[0]) < len(filled):
@@ -184,6 +187,4 @@ def _widened(vector: Any, kind: DataType) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or type(value) in (str, int, float, bool):
-        return value
     return to_jsonable_python(value, fallback=lambda other: other.tolist() if hasattr(other, "tolist") else list(other))

@@ -1,6 +1,9 @@
 """The `Server` for Milvus."""
 
-from collections.abc import Callable, Mapping
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +17,8 @@ from magic_vdb_milvus.store import MilvusStore
 from magic_vdb_milvus.table import Table, facet_path, metric_of
 
 SHARED_PROPERTIES = ("collection.ttl.seconds", "collection.replica.number", "collection.resource_groups", "timezone")
+_NO_VECTOR_LEFT = re.compile("(no|not contain) vector field")
+"""How some engines refuse a schema once they have dropped its struct."""
 _KEY_TYPES = DataType.VARCHAR, DataType.INT8, DataType.INT16, DataType.INT32, DataType.INT64
 
 
@@ -116,10 +121,10 @@ class MilvusServer:
             if column == table.primary or table.columns.get(column, {"type": DataType.INT64})["type"] not in _KEY_TYPES:
                 raise SettingsError(f"page_key must name integer or VARCHAR columns that rows share, got {column!r}")
         try:
-            result = create(manifest.but(layout="multivector"))
+            with _unlogged(_NO_VECTOR_LEFT):
+                result = create(manifest.but(layout="multivector"))
         except MilvusException as error:
-            # Without the struct, the schema may have no vector left.
-            if not ("no vector field" in error.message or "not contain vector field" in error.message):
+            if not _NO_VECTOR_LEFT.search(error.message):
                 raise
         else:
             if (made := self.resolve(name)) and made.multivectors:
@@ -136,6 +141,15 @@ class MilvusServer:
         """Old servers refuse to load a loaded collection once it has another index."""
         if not self.backend.is_loaded(name):
             self.backend.load_collection(name)
+
+    def outline(self, source: Description, manifest: Manifest) -> dict[str, str]:
+        """Only creating it shows whether the server has struct arrays."""
+        planned = Table.planned(source.schema.for_facets(manifest))
+        kinds = {path: DataType(column["type"]).name for path, column in planned.leaves()}
+        otherwise = ", or a row for each facet if the server has no struct arrays" * bool(manifest.page_key)
+        structs = dict.fromkeys(planned.vectors, f"struct array, MAX_SIM_IP{otherwise}")
+        partitions = [] if planned.has_partition_key else self.backend.list_partitions(source.name)
+        return kinds | structs | ({"partitions": ", ".join(partitions)} if len(partitions) > 1 else {})
 
     def write_calibration(self, source: Description, calibration: Calibration) -> None:
         calibrations.write(self.backend, source.name, calibration)
@@ -177,3 +191,18 @@ class MilvusServer:
             self.backend.rename_collection(facets.name, name)
         self.load(name)
         return name
+
+
+@contextmanager
+def _unlogged(expected: re.Pattern[str]) -> Iterator[None]:
+    """The stock client prints a traceback for each error, even one that answers a question of ours."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not expected.search(record.getMessage())
+
+    logger = logging.getLogger("pymilvus.decorators")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self
 
+from magic_vdb import PageError
 from magic_vdb.pages import Matrix
 from magic_vdb.store import STAMP_KEY, Collection, Page, PageId, Side, Span
 from magic_vdb.store.protocol import rank
@@ -64,7 +65,7 @@ class MilvusStore:
     ) -> dict[PageId, list[Row]]:
         """The rows of these pages, in order. Unless `whole`, a page's first row of facets will do."""
         layout, primary = self.layout(side), self.layout(side).table.primary
-        sequence = [name for name in layout.of_patches if name in layout.table.columns]
+        sequence = [name for name in layout.of_patches if name in layout.table.columns or layout.table.dynamic]
         columns = list(dict.fromkeys([primary, *layout.key, *sequence, *columns]))
         if layout.holds_facets and layout.many_rows:
             found = self.by_key(layout, [layout.row_key(page, 0) for page in ids], [*columns, STAMP_KEY])
@@ -101,10 +102,16 @@ class MilvusStore:
             members = defaultdict(_Keys)
             for row in self.scan(layout, self._heads(layout)):
                 members[layout.page_id(row)].add(row[layout.table.primary])
-            named = [page for page in members if None not in (page if isinstance(page, tuple) else [page])]
-            ids = (page for page in sorted(named, key=rank) if after is None or rank(page) > rank(after))
+            if not all(map(_is_named, members)):
+                raise PageError(f"a row of {layout.name!r}", f"has no integer or string in {list(layout.key)}")
+            ids = (page for page in sorted(members, key=rank) if after is None or rank(page) > rank(after))
         while some := list(islice(ids, size)):
             yield Span(some, [key for page in some for key in members.get(page, ())] if side == "originals" else ())
+
+    def sample(self, size: int) -> list[PageId]:
+        layout = self.layout("originals")
+        rows = self._query(layout, "", layout.key, limit=MAX_HITS if layout.many_rows else size)
+        return [page for page in dict.fromkeys(map(layout.page_id, rows)) if _is_named(page)][:size]
 
     def within(self, span: Span) -> Self:
         return replace(self, known_rows=span.rows)
@@ -119,7 +126,7 @@ class MilvusStore:
         ranking = Ranking(self, field, query, {})
         return list(ranking.scores("facets", ranking.candidates("facets", 4 * limit)))[:limit]
 
-    def write_facets(self, pages: Sequence[Page]) -> None:
+    def write_facets(self, pages: Sequence[Page], *, are_new: bool = False) -> None:
         layout = self.layout("facets")
         rows = {page.id: layout.rows(page) for page in pages}
         for partition in {page.partition for page in pages}:
@@ -129,7 +136,7 @@ class MilvusStore:
             self.backend.replace(
                 layout.name, placed, partition_name=partition or "", timeout=self.options.get("timeout")
             )
-        if layout.many_rows and self.readable:
+        if layout.many_rows and self.readable and not are_new:
             self._trim(layout, {page: len(facets) for page, facets in rows.items()})
         self.backend.wrote(layout.name, sum(map(len, rows.values())))
 
@@ -168,6 +175,8 @@ class MilvusStore:
 
     def _make_room(self, layout: Layout, ids: Sequence[PageId], partition: str) -> None:
         """A server's upsert replaces a row only within its own partition."""
+        if partition == DEFAULT_PARTITION and layout.table.described["num_partitions"] == 1:
+            return
         existing = self.partitions(layout)
         if existing and partition not in existing:
             self.backend.create_partition(layout.name, partition)
@@ -209,6 +218,10 @@ class MilvusStore:
     @staticmethod
     def _heads(layout: Layout) -> str:
         return f'{STAMP_KEY} != ""' if layout.holds_facets and layout.many_rows else ""
+
+
+def _is_named(page: Any) -> bool:
+    return all(type(part) in (int, str) for part in (page if isinstance(page, tuple) else [page]))
 
 
 class _Keys:

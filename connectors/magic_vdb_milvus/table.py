@@ -84,7 +84,9 @@ class Table:
         }
         in_structs = {path: field for path, field in fields.items() if "[" in path}
         plain = {path: field for path, field in fields.items() if path not in in_structs}
-        return Description(name, self.described.get("properties", {}), self, in_structs, plain, frozenset(self.scalars))
+        return Description(
+            name, self.described.get("properties", {}), self, in_structs, plain, frozenset(self.scalars), self.dynamic
+        )
 
     def left_out(self, manifest: Manifest) -> list[str]:
         """What it holds besides scalars and the compressed vectors, and so has no place beside facets."""
@@ -164,4 +166,4 @@ def _struct(name: str, members: list[Column], capacity: int | None, params: Mapp
 
 
 def _is_vector(column: Column) -> bool:
-    return DataType(column["type"]).name.endswith("_VECTOR")
+    return str(DataType(column["type"]).name).endswith("_VECTOR")

@@ -126,9 +126,9 @@ def _check_additions(store: MilvusStore, pages: Sequence[Page], rows: Sequence[R
     """The pages that already have rows. What this write would make of them is checked as a whole."""
     layout, primary = store.layout("originals"), store.layout("originals").table.primary
     held = store.read("facets", [page.id for page in pages], vectors=False) if store.readable else {}
-    for page in pages:
-        if page.id not in held and store.readable and (cause := fault(page)):
-            raise PageError(f"page {page.id!r}", cause)
+    for new in pages:
+        if new.id not in held and store.readable and (cause := fault(new)):
+            raise PageError(f"page {new.id!r}", cause)
     added = layout.grouped(row for row in rows if all(column in row for column in layout.key))
     for page, stored in store.rows("originals", list(held), []).items():
         replaced = {row.get(primary) for row in rows}

@@ -33,8 +33,7 @@ def attach(
     """
     if not isinstance(client, qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient):
         raise SettingsError(f"attach takes a QdrantClient or an AsyncQdrantClient, got {type(client).__name__}")
-    given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
-    Hook.install(client, HookOptions(compressor=compressor, **given))
+    Hook.install(client, HookOptions.among(locals()))
     return client
 
 
@@ -52,8 +51,7 @@ class _Hooked:
         **kwargs: Any,
     ) -> None:
         # Checked first, so that bad options leave no folder locked.
-        given = {"fields": fields, "keep_originals": keep_originals, "rerank": rerank, "skip_payload": skip_payload}
-        options = HookOptions(compressor=compressor, **given)
+        options = HookOptions.among(locals())
         super().__init__(*args, **kwargs)
         Hook.install(self, options)
 

@@ -98,6 +98,20 @@ class QdrantServer:
                 self.backend.create_payload_index(name, path, field_schema=index.params or index.data_type)
         return manifest
 
+    def outline(self, source: Description, manifest: Manifest) -> dict[str, str]:
+        params = source.schema.config.params
+        indexed = [path for path in source.schema.payload_schema if filters.is_copied(path, manifest.skip_payload)]
+        sharded = params.sharding_method == models.ShardingMethod.CUSTOM
+        return {
+            **{
+                name or "(unnamed)": f"multivector of {f.dim}, dot product, no graph"
+                for name, f in manifest.fields.items()
+            },
+            "payload": "copied" + (f", with indexes on {', '.join(indexed)}" if indexed else ""),
+            "replicas": str(params.replication_factor or 1),
+            **({"shard keys": ", ".join(sorted(map(str, self._shard_keys(source.name))))} if sharded else {}),
+        }
+
     def write_calibration(self, source: Description, calibration: Calibration) -> None:
         calibrations.write(self.backend, source.name, calibration, source.schema.config.params.replication_factor)
 

@@ -44,6 +44,9 @@ class QdrantStore:
         while some := list(islice(ids, size)):
             yield Span(some)
 
+    def sample(self, size: int) -> list[PageId]:
+        return next((span.ids for span in self.spans("originals", size)), [])
+
     def within(self, span: Span) -> Self:
         return self
 

@@ -1,5 +1,6 @@
 """`upload_points` and `upload_collection`: streams of any length, written a batch at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, repeat
@@ -11,13 +12,15 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_exponential
 
 from magic_vdb import MagicError, ManifestError, PageError
-from magic_vdb.store import Collection
+from magic_vdb.store import Collection, PageId
 from magic_vdb.store.catalog import Overtaken
 from magic_vdb_qdrant import writes
 from magic_vdb_qdrant.call import Call
 from magic_vdb_qdrant.points import point_id
 
 _UPSERT_ARGUMENTS = ("collection_name", "wait", "shard_key_selector", "update_filter", "update_mode")
+_STOCK_QUEUE = 200
+"""Batches that wait for each of the stock uploader's processes."""
 _backoff = wait_exponential(multiplier=0.1, max=5)
 
 
@@ -28,8 +31,7 @@ def upload(call: Call) -> Any:
         return call.forward()
     given = iter(call.args["points"] if call.method == "upload_points" else _zipped(call))
     if entry.collection is None:
-        stock = {name: value for name, value in call.args.items() if name not in ("vectors", "payload", "ids")}
-        call.backend.upload_points(**stock | {"points": _until_migrated(call, given)})
+        _until_migrated(call, given)
 
     upsert = replace(call, method="upsert", args={name: call.args.get(name) for name in _UPSERT_ARGUMENTS})
     retrying = _retrying(call.args.get("max_retries", 3))
@@ -46,10 +48,23 @@ def upload(call: Call) -> Any:
     return None
 
 
-def _until_migrated(call: Call, points: Iterator[Any]) -> Iterator[Any]:
-    """An upload can run for hours, and must notice a migration that starts meanwhile."""
-    while call.collection(writing=False) is None and (point := next(points, None)) is not None:
-        yield models.PointStruct(**point | {"id": point_id(point["id"])}) if isinstance(point, dict) else point
+def _until_migrated(call: Call, given: Iterator[Any]) -> None:
+    """Feed the stock uploader. An upload can run for hours, and must notice a migration that starts meanwhile."""
+    parallel = call.args.get("parallel", 1)
+    queued = call.args.get("batch_size", 64) * (1 if parallel == 1 else _STOCK_QUEUE * max(parallel, 1))
+    recent: deque[PageId] = deque(maxlen=queued + 1)
+
+    def points() -> Iterator[Any]:
+        while call.collection(writing=False) is None and (point := next(given, None)) is not None:
+            point = models.PointStruct(**{**point, "id": point_id(point["id"])}) if isinstance(point, dict) else point
+            recent.append(point_id(point.id))
+            yield point
+
+    stock = {name: value for name, value in call.args.items() if name not in ("vectors", "payload", "ids")}
+    call.backend.upload_points(**stock | {"points": points()})
+    # Those that were still in its queue may have been written after the migration had passed them.
+    if (collection := call.collection(writing=False)) and collection.manifest.keep_originals:
+        collection.mirror(call.store(collection, call.args.get("shard_key_selector"))).follow(list(recent), {})
 
 
 def _zipped(call: Call) -> Iterator[dict[str, Any]]:

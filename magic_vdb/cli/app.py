@@ -1,8 +1,5 @@
 """Commands and their options. Each command's work is in a file of its own."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +8,11 @@ import typer
 from rich.console import Console
 
 from magic_vdb.cli import demo as demo_work
-from magic_vdb.errors import MagicError
+from magic_vdb.cli import migrating, terminal
+from magic_vdb.cli.terminal import Json
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_show_locals=False)
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+app.add_typer(migrating.commands)
 
 
 @app.callback()
@@ -35,18 +32,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Encode real text, write it to embedded Qdrant with and without the hook, and compare the searches."""
-    with _plain_errors():
+    with terminal.plain_errors(as_json):
         report = demo_work.run(folder, model, keep, pages, Console(stderr=True))
     if as_json:
-        typer.echo(json.dumps(asdict(report), indent=2))
+        terminal.print_json(asdict(report))
     else:
         demo_work.show(report, Console())
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (MagicError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from error

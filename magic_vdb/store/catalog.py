@@ -35,9 +35,10 @@ class Entry(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, options: HookOptions, counters: Counters | None = None) -> None:
+    def __init__(self, options: HookOptions, counters: Counters | None = None, *, advise: bool = True) -> None:
         self.options = options
         self.counters = counters or Counters()
+        self._advise = advise
         self._entries: dict[str, Entry] = {}
         self._collections: dict[str, Collection] = {}
         self._warned: set[str] = set()
@@ -63,7 +64,7 @@ class Catalog:
             source = server.resolve(name)
             collection = self._open(server, name, source)
             holds_pages = bool(collection or (source and self.options.candidates(source)))
-            if source and holds_pages and not (collection or source.manifest):
+            if self._advise and source and holds_pages and not (collection or source.manifest):
                 self.warn_once(
                     f"{source.name!r} has no facets, so it passes through uncompressed.",
                     "To compress it, run `magic-vdb migrate`.",

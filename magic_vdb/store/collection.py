@@ -73,10 +73,10 @@ class Collection:
         """The client's compressor supplies the hardware, and the manifest everything else."""
         if self._compressor is None:
             own, settings = self._options.compressor, dict(self.manifest.compressor)
-            self._compressor = Compressor(self._calibration(store), **settings, device=own.device, workers=own.workers)
+            self._compressor = Compressor(self.calibration(store), **settings, device=own.device, workers=own.workers)
         return self._compressor
 
-    def _calibration(self, store: Store) -> Calibration | None:
+    def calibration(self, store: Store) -> Calibration | None:
         own, wanted = self._options.compressor.calibration, self.manifest.calibration
         if wanted is None:
             return None

@@ -24,6 +24,8 @@ class Description:
     """The fields that could hold a patch in each row."""
     columns: frozenset[str] = frozenset()
     """The declared columns that could name a page or order its rows."""
+    takes_any_key: bool = False
+    """Whether rows may have other keys than those."""
 
     @cached_property
     def manifest(self) -> Manifest | None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, StrictBool
 
@@ -38,6 +38,11 @@ class HookOptions(Settings):
     skip_payload: Names = ()
     page_key: Names = ()
     sequence: str | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """From a function's `locals()`."""
+        return cls(**{name: value for name, value in arguments.items() if name in cls.model_fields})
 
     def candidates(self, source: Description) -> Mapping[str, VectorField]:
         """The fields that may hold pages."""

@@ -6,8 +6,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from magic_vdb.pages import Matrix
 
-PageId: TypeAlias = int | str | tuple[int | str, ...]
-"""A tuple where a page's key has several columns."""
+PageId: TypeAlias = Any
+"""An integer or a string, or a tuple of them where a page's key has several columns."""
 Side: TypeAlias = Literal["originals", "facets"]
 
 
@@ -49,6 +49,9 @@ class Store(Protocol):
 
     def spans(self, side: Side, size: int, after: PageId | None = None) -> Iterator[Span]:
         """Every page, in the order of `rank`, at most `size` at a time."""
+
+    def sample(self, size: int) -> list[PageId]:
+        """Up to `size` originals, found without going through them all."""
 
     def within(self, span: Span) -> "Store":
         """A store for the pages of this span of originals. It need not see rows that they gained after the scan."""

@@ -43,6 +43,9 @@ class Server(Protocol):
         Returns the manifest with the layout that the database turned out to have.
         """
 
+    def outline(self, source: Description, manifest: Manifest) -> dict[str, str]:
+        """What `create_facets` would make, in words."""
+
     def write_calibration(self, source: Description, calibration: Calibration) -> None: ...
 
     def store(self, collection: Collection) -> Store: ...

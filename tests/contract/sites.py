@@ -12,12 +12,15 @@ from qdrant_client import models as m
 
 import magic_vdb_milvus
 import magic_vdb_qdrant
+from magic_vdb import Migration
 from magic_vdb.store import Catalog, HookOptions
 from magic_vdb.store.audit import audit
 from magic_vdb.store.database import database_around
 from tests import data
 from tests.awaited import Awaited
 from tests.qdrant import shapes
+from tests.rigs import milvus_double
+from tests.rigs.qdrant import engine as qdrant_rig
 
 
 class Site:
@@ -48,7 +51,7 @@ class Site:
         return sorted(name.removeprefix(self.name) for name in self.server.names() if name.startswith(self.name))
 
     def collection(self):
-        return Catalog(HookOptions(compressor=None)).find(self.server, self.name, writing=False)
+        return Catalog(HookOptions(compressor=None), advise=False).find(self.server, self.name, writing=False)
 
     def facets(self):
         store = self.server.store(self.collection())
@@ -64,12 +67,18 @@ class Site:
         if collection.manifest.keep_originals:
             assert audit(collection, self.server.store(collection), repair=False).differences == {}
 
-    def close(self):
+    def migration(self, **settings):
+        return Migration(self.stock, self.name, **self.options | settings)
+
+    def reset(self):
         if self.gate:
-            self.gate.before = lambda *_: None
+            self.gate.before = self.gate.after = lambda *_: None
         for name in self.server.names():
             if name.startswith(self.name):
                 self.discard(name)
+
+    def close(self):
+        self.reset()
         for client in self.clients:
             client.close()
         if self.runner:
@@ -79,6 +88,7 @@ class Site:
 class Qdrant(Site):
     WRITES = ("upsert", "delete", "delete_payload", "create_collection", "update_collection", "delete_collection")
     WRITES += ("update_aliases", "create_index")
+    FAULT = qdrant_rig.Refused(503, "injected")
 
     def __init__(self, address, is_async=False):
         self.address = address
@@ -129,6 +139,7 @@ class Qdrant(Site):
 class Milvus(Site):
     WRITES = ("Insert", "Upsert", "Delete", "CreateCollection", "AlterCollection", "DropCollection", "CreateIndex")
     WRITES += ("RenameCollection", "CreateAlias", "AlterAlias", "LoadCollection")
+    FAULT = milvus_double.Refused("injected")
 
     def __init__(self, uri, is_async=False):
         self.uri = uri

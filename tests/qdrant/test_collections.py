@@ -111,7 +111,7 @@ def test_an_existing_collection_passes_through_and_the_log_says_so_once(site, ca
     client.upload_points("c", points(pages), wait=True)
     assert client.query_points("c", data.query(pages[2])).points[0].id == 2
     assert names(site.stock) == ["c"]
-    assert caplog.text.count("To migrate it") == 1
+    assert caplog.text.count("magic-vdb migrate") == 1
 
 
 def test_a_dense_collection_and_a_missing_one_pass_through(site, caplog):

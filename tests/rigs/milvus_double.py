@@ -101,7 +101,6 @@ class Double(MilvusServicer):
         left = {path: index for path, index in indexes.items() if index["name"] != request.index_name}
         if left == indexes:
             return super().DropIndex(request, context)
-        require(self._get_collection(request, context).load_state != "loaded", "release the collection first")
         return self._keep(request, left)
 
     def LoadPartitions(self, request, context):
@@ -234,7 +233,7 @@ class Gate(grpc.ServerInterceptor):
 
     def __init__(self):
         self.calls = []
-        self.before = lambda method, name: None
+        self.before = self.after = lambda method, name: None
 
     def intercept_service(self, continuation, details):
         handler, method = continuation(details), details.method.rpartition("/")[2]
@@ -247,7 +246,9 @@ class Gate(grpc.ServerInterceptor):
             self.calls.append((method, name))
             try:
                 self.before(method, name)
-                return handler.unary_unary(request, context)
+                reply = handler.unary_unary(request, context)
+                self.after(method, name)
+                return reply
             except Refused as error:
                 status = common_pb2.Status(code=1100, error_code=common_pb2.IllegalArgument, reason=str(error))
                 return status if returns.name == "Status" else getattr(milvus_pb2, returns.name)(status=status)

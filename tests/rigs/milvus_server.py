@@ -11,7 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-_UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+from tests.rigs import namespace
+
 _QUICK = {
     "PROXY_TIMETICKINTERVAL": "10",
     **{
@@ -28,14 +29,9 @@ class Server:
         self.socket = self.folder / "milvus.sock"
         self.uri = f"unix:{self.socket}"
 
-    @staticmethod
-    def why_not():
-        tried = subprocess.run(["sh", "-c", '"$@" ip link set lo up', "sh", *_UNSHARE], capture_output=True, text=True)
-        return tried.returncode and f"no network namespace can be made here: {tried.stderr.strip()}"
-
     def start(self):
-        inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, __file__, self.folder]
-        self.process = subprocess.Popen([*_UNSHARE, *inside], stdin=subprocess.PIPE, start_new_session=True)
+        command = namespace.confined(sys.executable, "-m", __name__, self.folder)
+        self.process = subprocess.Popen(command, cwd=namespace.ROOT, stdin=subprocess.PIPE, start_new_session=True)
         while not self.socket.exists():
             assert self.process.poll() is None, f"Milvus did not start: see {self.folder}/logs"
             time.sleep(0.1)

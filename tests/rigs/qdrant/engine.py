@@ -30,14 +30,16 @@ class Engine:
         self.shards = {}
         self.indexes = defaultdict(set)
         self.calls = []
-        self.before = lambda method, name: None
+        self.before = self.after = lambda method, name: None
         self._lock = threading.RLock()
 
     def handle(self, method, name, *args):
         self.calls.append((method, name))
         self.before(method, name)
         with self._lock:
-            return getattr(self, method)(name, *args)
+            result = getattr(self, method)(name, *args)
+        self.after(method, name)
+        return result
 
     def close(self):
         for name in list(self.shards):

@@ -1,0 +1,8 @@
+"""Give an existing collection facets, and move it between using them, not using them and keeping nothing else."""
+
+from magic_vdb.migration.estimate import Estimate
+from magic_vdb.migration.migration import Migration
+from magic_vdb.migration.status import Status
+from magic_vdb.migration.verification import Agreement, Verification
+
+__all__ = ["Agreement", "Estimate", "Migration", "Status", "Verification"]

@@ -1,0 +1,66 @@
+"""The backfill on Ray. Each task takes a range of keys, and reads and writes the database itself."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from magic_vdb.compression import Compressor
+from magic_vdb.errors import MigrationError, SettingsError, needs_extra
+from magic_vdb.migration.backfill import Runner, fill
+from magic_vdb.migration.target import Target
+from magic_vdb.store import Collection, HookOptions, Span, Store, open_database
+from magic_vdb.store.pipeline import overlapped
+
+_TASKS_A_CORE = 2
+_MOST_TASKS = 1024
+
+
+@contextmanager
+def on_ray(address: str, database: str | None, target: Target) -> Iterator[Runner]:
+    if database is None or "://" not in database:
+        raise SettingsError("Ray's workers connect by themselves, so the database must be given as KIND:URL")
+    with needs_extra("ray"):
+        import ray
+    is_ours = not ray.is_initialized()
+    if is_ours:
+        ray.init(address, log_to_driver=False, logging_level="error")
+    device = target.options.compressor.device
+    # Ray runs a task again if its worker dies, and filling a span twice does no harm.
+    task = ray.remote(max_retries=5, num_gpus=1 if device and device != "cpu" else 0)(_fill)
+
+    def run(spans: Iterable[Span]) -> Iterator[Span]:
+        build = target.with_originals().manifest.build
+
+        def remotely(span: Span) -> Span:
+            try:
+                ray.get(task.remote(database, target.name, build, os.getpid(), device, span))
+            except ray.exceptions.RayError as error:
+                raise MigrationError(f"a Ray task failed: {getattr(error, 'cause', error)}") from error
+            return span
+
+        cores = int(ray.cluster_resources().get("CPU", 1))
+        return overlapped(remotely, spans, min(_TASKS_A_CORE * cores, _MOST_TASKS))
+
+    try:
+        yield run
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+def _fill(database: str, name: str, build: int, run: int, device: str | None, span: Span) -> None:
+    fill(*_opened(database, name, build, run, device), span)
+
+
+@lru_cache(1)
+def _opened(database: str, name: str, _build: int, _run: int, device: str | None) -> tuple[Collection, Store]:
+    """A worker keeps its connection and calibration for as long as it serves the same run."""
+    server, options = open_database(database).server, HookOptions(compressor=Compressor(device=device, workers=1))
+    collection = Target(server, name, options, _silently).with_originals()
+    return collection, server.store(collection)
+
+
+def _silently(*_: Any) -> None:
+    pass

@@ -1,0 +1,72 @@
+"""Decide a migration's manifest from what the user asked for and what is already stored."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from magic_vdb.calibration import Calibration
+from magic_vdb.compression import Compressor
+from magic_vdb.errors import MigrationError, SettingsError
+from magic_vdb.migration.target import Target
+from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest
+
+SHAPE = ("fields", "page_key", "sequence", "skip_payload")
+"""A change to one of these needs another facet collection."""
+
+
+def options(given: Mapping[str, Any], stored: Manifest | None, calibration: Calibration | None) -> HookOptions:
+    """Whatever is None in `given` stays as it is stored. `calibration` is the stored one."""
+    asked = {name: value for name, value in given.items() if value is not None}
+    shape = {name: asked.pop(name) for name in SHAPE if name in asked}
+    if stored:
+        shape = {name: getattr(stored, name) for name in SHAPE} | {"fields": tuple(stored.fields)} | shape
+        if "keep" not in asked and "facets" not in asked:
+            asked |= {"keep": stored.compressor.keep, "facets": stored.compressor.facets}
+        new = asked.setdefault("calibration", calibration)
+        same_tokens = new is calibration or new.fingerprint == stored.calibration
+        if asked.get("method", stored.compressor.method.name if same_tokens else None) == stored.compressor.method.name:
+            asked["method"] = stored.compressor.method
+    return HookOptions(compressor=Compressor(**asked), **shape)
+
+
+def manifest(source: Description, chosen: HookOptions) -> Manifest:
+    if source.takes_any_key:  # Here the user has named the collection, so a key need not be declared to be meant.
+        source = replace(source, columns=source.columns | {*chosen.page_key, *filter(None, [chosen.sequence])})
+    if planned := chosen.manifest(source):
+        return planned.but(state="building")
+    if chosen.fields and chosen.candidates(source):
+        raise SettingsError(f"fields must be among {sorted(chosen.candidates(source))}, got {list(chosen.fields)}")
+    if source.vectors:
+        raise SettingsError(
+            f"{source.name!r} has no struct array of vectors. If it has a row for each patch, --page-key must name "
+            f"the column that says which page a row is of, among {sorted(source.columns)}"
+        )
+    raise SettingsError(f"{source.name!r} has no multivector field to compress")
+
+
+def unbuilt(target: Target, source: Description, wanted: Manifest) -> Collection:
+    """A collection whose originals can be read before it has facets."""
+    return Collection(source, source, wanted, target.options, Counters())
+
+
+def check_key(target: Target, source: Description, wanted: Manifest) -> None:
+    """A key that the schema does not declare may be dynamic, or misspelled."""
+    if not source.columns.issuperset(wanted.page_key):
+        store = target.server.store(unbuilt(target, source, wanted))
+        if store.count("originals") and not store.sample(1):
+            raise SettingsError(f"the rows of {source.name!r} have no integer or string in {list(wanted.page_key)}")
+
+
+def changes(stored: Manifest, wanted: Manifest) -> dict[str, tuple[Any, Any]]:
+    before, after = _settings(stored), _settings(wanted)
+    return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
+
+
+def refuse(name: str, changed: Mapping[str, tuple[Any, Any]]) -> MigrationError:
+    listed = "; ".join(f"{setting} is {before}, not {after}" for setting, (before, after) in changed.items())
+    return MigrationError(f"{name!r} has facets with other settings: {listed}. To make them again, pass --rebuild")
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    dumped = manifest.model_dump()
+    return {**dumped["compressor"], "calibration": manifest.calibration, **{name: dumped[name] for name in SHAPE}}

@@ -1,0 +1,150 @@
+"""A command that is stopped anywhere, and run again, ends as an uninterrupted one does."""
+
+import itertools
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from typer.testing import CliRunner
+
+from magic_vdb import AccessError, Compressor
+from magic_vdb.cli import app
+from magic_vdb.migration import backfill, lease
+from magic_vdb.store import pipeline
+from tests.contract.conftest import GATED, on
+from tests.rigs import milvus_double, namespace
+from tests.rigs.qdrant.engine import Refused
+
+
+class Crash:
+    """At the nth write, the database stops answering, as it does for a process that has been killed."""
+
+    def __init__(self, site, moment, nth):
+        self.site, self.left, self.happened = site, nth, False
+        site.gate.before = self.refuse
+        setattr(site.gate, moment, self.count)
+
+    def refuse(self, *_):
+        if self.happened:
+            raise self.site.FAULT
+
+    def count(self, method, name):
+        self.left -= method in self.site.WRITES
+        self.happened = self.left < 0
+        self.refuse()
+
+    def end(self):
+        self.site.gate.before = self.site.gate.after = lambda *_: None
+
+
+@pytest.fixture(autouse=True)
+def _small_steps(monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS", 0.5)
+    monkeypatch.setattr(backfill, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(backfill, "span_size", lambda _: 2)
+
+
+@on(*GATED)
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("command", ["migrate", "finalize"])
+def test_a_crash_at_every_write(site, calibration, monkeypatch, command, moment):
+    monkeypatch.setattr(pipeline, "TRIES", 1)
+    monkeypatch.setattr(lease.Lease, "_wait_out", lambda self: lease.terms(site.server, site.name))
+    monkeypatch.setattr("magic_vdb.migration.target.SETTLE", 0)
+    compressor = Compressor(calibration, method="magic")
+    for nth in itertools.count():
+        site.reset()
+        pages = site.filled(site.stock if command == "migrate" else site.hooked(compressor), 4)
+        site.server.point(alias := f"{site.name}_users", site.name)
+        before, run = site.dump(), getattr(site.migration(calibration=calibration, method="magic"), command)
+        crash = Crash(site, moment, nth)
+        try:
+            run()
+        except Exception as error:
+            assert "injected" in str(error)  # noqa: PT017
+        crash.end()
+        assert site.search(site.hooked(), pages[2][:9], 1, name=alias)[0][0] == 2
+        run()
+        site.assert_holds(pages, compressor)
+        assert site.migration().status().state == ("live" if command == "migrate" else "facets_alone")
+        assert site.server.resolve(alias).name == site.server.resolve(site.name).name
+        assert command == "finalize" or site.dump() == before
+        assert not any("lease" in name for name in site.names())
+        if not crash.happened:
+            assert nth > 6
+            return
+
+
+@on(*GATED)
+def test_passing_faults_are_outlasted(site):
+    pages, seen = site.filled(site.stock, 8), itertools.count()
+
+    def now_and_then(method, name):
+        if method in site.WRITES and next(seen) % 7 == 6:
+            raise site.FAULT
+
+    site.gate.after = now_and_then
+    site.migration().migrate()
+    site.gate.after = lambda *_: None
+    site.assert_holds(pages, Compressor())
+
+
+def address(site):
+    return f"milvus:{site.uri}" if hasattr(site, "uri") else f"qdrant:http://127.0.0.1:{site.address['port']}"
+
+
+@on("rig-rest", "gated-rows")
+def test_kill_9_resumes_from_the_checkpoint(site):
+    pages, before = site.filled(site.stock, 60), site.dump()
+    arguments = ["migrate", address(site), site.name, "--json", *["--page-key", "doc_id"] * bool(site.options)]
+    with subprocess.Popen([sys.executable, "-m", "magic_vdb", *arguments, "--rate", "8"]) as process:
+        while not (checkpoint := site.migration().status().checkpoint):
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.send_signal(signal.SIGKILL)
+    site.gate.calls.clear()
+    result = CliRunner().invoke(app, arguments)
+    assert (result.exit_code, json.loads(result.stdout)["state"]) == (0, "live")
+    written = sum(site.gate.calls.count((method, f"{site.name}__facets")) for method in ("upsert", "Insert"))
+    assert 0 < written <= (60 - checkpoint) / 2
+    site.assert_holds(pages, Compressor())
+    assert site.dump() == before
+
+
+@on("old-rows")
+def test_a_server_that_is_killed_and_restarted(site, old_milvus, monkeypatch):
+    monkeypatch.setattr(pipeline, "FIRST_PAUSE", 0.25)
+    monkeypatch.setattr(lease, "SECONDS", 15)
+    pages, before, steps = site.filled(site.stock, 20), site.dump(), itertools.count()
+
+    def restart(*_):
+        if next(steps) == 3:
+            old_milvus.kill()
+            old_milvus.start()
+
+    site.migration(progress=restart).migrate()
+    site.assert_holds(pages, Compressor())
+    assert site.dump() == before
+
+
+@on("rig-grpc", "rig-rest", "gated-rows")
+def test_a_token_for_one_collection_gets_a_clear_error(site):
+    site.filled(site.stock, 2)
+
+    def scoped(method, name):
+        if name and name != site.name:
+            raise milvus_double.Refused("permission deny to user") if site.options else Refused(403, "Forbidden")
+
+    site.gate.before = scoped
+    with pytest.raises(AccessError, match="one collection is not enough"):
+        site.migration().migrate()
+
+
+def test_on_ray_with_a_worker_killed():
+    namespace.require()
+    command = namespace.confined(sys.executable, "-m", "tests.contract.on_ray")
+    done = subprocess.run(command, cwd=namespace.ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]

@@ -1,0 +1,62 @@
+"""The migration commands, on both embedded databases."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from typer.testing import CliRunner
+
+from magic_vdb import SettingsError
+from magic_vdb.cli import app, vectors
+from magic_vdb.store import Page, open_database
+from tests import data
+
+
+@pytest.mark.parametrize("kind", ["qdrant", "milvus"])
+def test_an_operators_whole_day(kind, tmp_path, calibration):
+    address, pages = f"{kind}:{tmp_path}/pages.db", data.pages(9)
+    database = open_database(address)
+    database.create("c", "page", data.DIM)
+    database.write("c", [Page(key, {"page": page}, {"title": "[red]"}) for key, page in enumerate(pages)])
+    database.close()
+    calibration.save(tmp_path / "c.safetensors")
+    np.savez(tmp_path / "q.npz", *data.queries(pages, 5))
+
+    def run(command, *options, code=0):
+        result = CliRunner().invoke(app, [command, address, "c", *map(str, options)])
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in options else result.output
+
+    settings = [
+        "--keep",
+        0.2,
+        "--calibration",
+        tmp_path / "c.safetensors",
+        *["--page-key", "page_id"] * (kind == "milvus"),
+    ]
+    assert "expected time" in run("migrate", *settings, "--dry-run")
+    assert run("status", "--json")["state"] == "uncompressed"
+    assert "magic-vdb migrate" in run("verify", "--json", code=1)["error"]
+    assert run("migrate", *settings, "--no-cutover", "--json")["state"] == "building"
+    assert "keep is 0.2, not 0.5" in run("migrate", "--keep", 0.5, code=1)
+    assert "100.0% of exact search" in run("cutover", "--queries", tmp_path / "q.npz", "--min-agreement", 0.9)
+    assert run("rollback", "--json")["state"] == "rolled_back"
+    assert run("migrate", "--json")["facets"]["pages"] == 9
+    assert "--yes" in run("finalize", code=1)
+    assert run("verify", "--json")["ok"]
+    assert "facets_alone" in run("finalize", "--yes")
+
+
+def test_queries_are_read_from_every_usual_form(tmp_path):
+    queries = data.queries(data.pages(3), 3)
+    np.savez(tmp_path / "a.npz", *queries)
+    np.save(tmp_path / "b.npy", np.stack(queries))
+    save_file({"rows": np.concatenate(queries), "lengths": np.array([6, 6, 6])}, tmp_path / "c.SafeTensors")
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(vectors.read(path), queries)
+    np.savez(tmp_path / "pickled.npz", np.array([{}]))
+    (tmp_path / "empty.npz").touch()
+    for name in ("pickled.npz", "empty.npz", "queries.txt"):
+        with pytest.raises(SettingsError, match=name):
+            vectors.read(tmp_path / name)
