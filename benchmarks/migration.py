@@ -30,7 +30,9 @@ def main(folder: Path, pages: int = 1000, milvus: bool = False, loop: bool = Tru
     del data
     with served(rows, pages, milvus) as address:
         client = pymilvus.MilvusClient(address) if milvus else qdrant_client.QdrantClient(**address)
-        migration = Migration(client, "pages", calibration=calibration, method="magic", page_key=milvus and "doc_id" or None)
+        migration = Migration(
+            client, "pages", calibration=calibration, method="magic", page_key=(milvus and "doc_id") or None
+        )
         cpu, wall = timed(migration.migrate)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"{pages} pages: {wall:.0f} s, {1000 * cpu / pages:.1f} ms of client CPU a page, peak {peak:.0f} MB")
@@ -119,7 +121,9 @@ def _milvus(folder: str, rows: Matrix, pages: int, pipe: Any) -> None:
     index = client.prepare_index_params("vector", index_type="FLAT", metric_type="IP")
     client.create_collection("pages", schema=schema, index_params=index)
     for at in range(SCATTERED_PATCHES):
-        client.insert("pages", [{"doc_id": key, "vector": page(rows, key, SCATTERED_PATCHES)[at]} for key in range(pages)])
+        client.insert(
+            "pages", [{"doc_id": key, "vector": page(rows, key, SCATTERED_PATCHES)[at]} for key in range(pages)]
+        )
     client.flush("pages")
     pipe.send(uri)
     pipe.recv()

@@ -1,10 +1,10 @@
 """The rows of an `insert` or an `upsert`, checked and gathered into pages."""
 
 import json
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 from pymilvus import DataType
 
 from magic_vdb import PageError
@@ -46,9 +46,13 @@ def pages(layout: Layout, rows: Sequence[Row], partition: Hashable, *, partial: 
 
 def _key(row: Row, column: str, at: int) -> int | str:
     value = row.get(column)
-    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
-        raise PageError(f"row {at}", f"needs an integer or a string in {column!r} to name its page, got {value!r:.40}")
-    return str(value) if isinstance(value, str) else int(value)
+    if isinstance(value, str):
+        return str(value)
+    try:
+        return operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        cause = f"needs an integer or a string in {column!r} to name its page, got {value!r:.40}"
+        raise PageError(f"row {at}", cause) from None
 
 
 def _page(layout: Layout, page: PageId, subject: str, rows: Sequence[Row], partition: Hashable, partial: bool) -> Page:
@@ -67,10 +71,11 @@ def _page(layout: Layout, page: PageId, subject: str, rows: Sequence[Row], parti
             raise PageError(subject, f"has nothing in {field!r}")
     # The stock client takes a string for a JSON column as JSON text.
     texts = [name for name, column in layout.table.columns.items() if column["type"] == DataType.JSON]
-    parsed = (
-        [row | {n: json.loads(row[n]) for n in texts if isinstance(row.get(n), str)} for row in rows] if texts else rows
-    )
-    payload, unmerged = layout.payload(parsed)
+    try:
+        parsed = [row | {n: json.loads(row[n]) for n in texts if isinstance(row.get(n), str)} for row in rows if texts]
+    except json.JSONDecodeError as error:
+        raise PageError(subject, f"has a string in one of {texts} that is not JSON: {error.doc!r:.60}") from None
+    payload, unmerged = layout.payload(parsed or rows)
     count = layout.note(rows[0]).get("rows") or (len(rows) if manifest.page_key else 1)
     return Page(page, vectors, payload, partition, count, unmerged=unmerged)
 

@@ -10,6 +10,7 @@ from magic_vdb_milvus import lifecycle, search, writes
 from magic_vdb_milvus.backend import Backend, Connection
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.expressions import one_of
+from magic_vdb_milvus.table import Table
 
 HANDLERS: dict[str, Callable[[Call], Any]] = lifecycle.HANDLERS | writes.HANDLERS | search.HANDLERS
 
@@ -18,8 +19,8 @@ class EscapedIds:
     """The stock client puts string ids between quotes as they are, so that one with a quote in it becomes a filter."""
 
     def _pack_pks_expr(self, schema_dict: dict[str, Any], pks: list[Any]) -> str:
-        primary = next(column for column in schema_dict["fields"] if column.get("is_primary"))
-        return one_of(primary["name"], map(str, pks) if primary["type"].name == "VARCHAR" else pks)
+        table = Table(schema_dict)
+        return one_of(table.primary, table.keys(pks))
 
 
 class Hook:

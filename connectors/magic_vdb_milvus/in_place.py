@@ -63,6 +63,11 @@ def delete(call: Call, collection: Collection, condition: str) -> Any:
         for page, rows in store.rows("facets", list(matched), []).items():
             if len(matched[page]) < len(rows):
                 raise PageError(f"page {page!r}", "would lose only some of its facets, but can only be deleted whole")
+    if (partition := call.args.get("partition_name")) and call.backend.is_lite:
+        # Lite's delete by a filter reaches into every partition.
+        found = store.scan(layout, condition, partition_names=[partition], **call.given("filter_params"))
+        keys = [row[layout.table.primary] for row in found]
+        return call.backend.delete(collection.name, filter=expressions.one_of(layout.table.primary, keys))
     return call.forward(collection_name=collection.name)
 
 
@@ -92,10 +97,13 @@ def _check_whole(
         if all(map(is_sealed, page.vectors.values())):
             continue
         numbers = [row[sequence] for row in grouped[page.id] if sequence in row] if sequence else []
-        if numbers and (numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers)):
-            raise PageError(subject, f"lacks some values of {sequence} before {numbers[-1]}, but {_WHOLE}")
-        if (old := stored.get(page.id)) and (call.method == "insert" or len(grouped[page.id]) < old.rows):
+        gapped = numbers and (numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers))
+        # Only sequence numbers can show that an upsert brings the whole page again, and not more of it.
+        replaces = call.method == "upsert" and numbers and not gapped
+        if (old := stored.get(page.id)) and not (replaces and len(numbers) >= old.rows):
             raise PageError(subject, f"is stored already, from {old.rows} rows, and {_WHOLE}: delete it first")
+        if gapped:
+            raise PageError(subject, f"lacks some values of {sequence} before {numbers[-1]}, but {_WHOLE}")
 
 
 def _stored(call: Call, store: MilvusStore, pages: Sequence[Page]) -> dict[PageId, Page]:

@@ -15,6 +15,7 @@ from pymilvus import DataType
 
 from magic_vdb.pages import Matrix
 from magic_vdb.store import STAMP_KEY, Collection, Manifest, Page, PageId, Side
+from magic_vdb.store.faceting import same_json
 from magic_vdb_milvus.backend import Row
 from magic_vdb_milvus.expressions import all_of, one_of
 from magic_vdb_milvus.table import Table, facet_path, split_path
@@ -92,7 +93,7 @@ class Layout:
         return held if kind == DataType.FLOAT_VECTOR else [_widened(vector, kind) for vector in held]
 
     def payload(self, rows: Sequence[Row]) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """For each column, the first value that is not empty or zero; and the columns that have several such."""
+        """For each column, the first value that is not blank; and the columns that have another, other than zero."""
         columns = self.table.columns
         left_out = {STAMP_KEY, *self.of_patches, *(columns.keys() - self.table.scalars)}
         merged, unmerged = {}, []
@@ -100,9 +101,10 @@ class Layout:
             if name not in left_out:
                 values = [row[name] for row in rows if name in row]
                 values = values if _PLAIN.issuperset(map(type, values)) else _plain(values)
-                filled = [value for value in values if value]
-                merged[name] = (filled or values)[0]
-                if filled and filled.count(filled[0]) < len(filled):
+                blank: list[Any] = [None, "", [], {}, self.table.default(name)]
+                filled = [value for value in values if value not in blank]
+                first = merged[name] = (filled or values)[0]
+                if any(value and value != first and not same_json(value, first) for value in filled):
                     unmerged.append(name)
         return merged, tuple(unmerged)
 

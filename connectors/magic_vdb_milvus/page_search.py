@@ -53,6 +53,12 @@ def search_pages(call: Call) -> list[PageHit]:
     pool = max(_LEAST_POOL, _POOL_PER_HIT * wanted)
     side: Side = "originals"
     if not collection.manifest.keep_originals:
+        if of_patches := expressions.names(call.args["filter"]) & store.layout("facets").of_patches:
+            raise SettingsError(
+                f"{call.name!r} holds facets alone, so {sorted(of_patches)} no longer tell patches apart"
+            )
+        if collection.is_held:
+            call.server.load(collection.name)  # Lite unloads what is renamed.
         call.catalog.counters.add("searches")
         found = ranking.candidates("facets", pool)
     elif compressed and (first := first_stage(call, [ranking], wanted, pool)):
@@ -73,7 +79,9 @@ def first_stage(call: Call, rankings: list[Ranking], wanted: int, pool: int) -> 
     """
     store = rankings[0].store
     collection, layout = store.collection, store.layout("originals")
-    absent = store.uncopied | layout.of_patches | (layout.table.columns.keys() - set(layout.table.scalars))
+    absent = (
+        store.uncopied | store.varying | layout.of_patches | (layout.table.columns.keys() - set(layout.table.scalars))
+    )
     call.catalog.counters.add("searches")
     try:
         if not expressions.names(rankings[0].scope.get("filter")) & absent:
@@ -99,7 +107,10 @@ def _uncompressed(call: Call) -> Collection:
         update={"keep_originals": True, "fields": (call.args["field"] and (call.args["field"],)) or options.fields}
     )
     if (manifest := chosen.manifest(call.server.inspect(source))) is None:
-        raise SettingsError(f"{call.name!r} has no struct array of vectors: give the client the page_key= of its rows")
+        raise SettingsError(
+            f"{call.name!r} has no struct array of vectors, and no declared column that the client's page_key= names. "
+            "For a dynamic key, run `magic-vdb migrate --page-key`"
+        )
     return Collection(source, source, manifest.but(state="building"), options, call.catalog.counters)
 
 
@@ -128,6 +139,8 @@ def _payloads(call: Call, ranking: Ranking, side: Side, ids: list[PageId]) -> di
     if skipped and (everything or skipped & set(asked)):
         side = "originals"
     layout = store.layout(side)
+    if not (everything or layout.table.dynamic) and (unknown := set(asked) - set(layout.table.scalars)):
+        raise SettingsError(f"output_fields must name scalar columns, got {sorted(unknown)}")
     columns = [*layout.table.scalars, *["$meta"] * layout.table.dynamic] if everything else list(asked)
     pages = store.rows(side, ids, columns, whole=False)
     payloads = {page: layout.payload(rows)[0] for page, rows in pages.items()}

@@ -15,6 +15,7 @@ from magic_vdb_milvus.expressions import all_of
 from magic_vdb_milvus.layout import Layout
 from magic_vdb_milvus.page_search import first_stage, search_pages
 from magic_vdb_milvus.ranking import ANN_RATIO, Ranking
+from magic_vdb_milvus.table import metric_of
 
 _DEFAULT_LIMIT = 10
 _NEEDS_ORIGINALS = ("ranker", "function_chains", "highlighter", "search_aggregation", "group_by_field")
@@ -25,7 +26,7 @@ def search(call: Call) -> Any:
     if collection is None:
         return call.forward()
     ask = {name: call.args.get(name) for name in ("data", "anns_field", "search_params", "filter", "filter_params")}
-    wanted = call.args.get("limit", _DEFAULT_LIMIT) + call.args.get("offset", 0)
+    wanted = call.args.get("limit", _DEFAULT_LIMIT) + (call.args.get("offset") or 0)
     return call.forward(**_rewritten(call, collection, ask, wanted, plain=_facets_can_answer(call, collection)))
 
 
@@ -61,9 +62,11 @@ def _rewritten(
         raise SettingsError(f"{call.name!r} holds facets in the {manifest.layout} layout: search it with search_pages")
     queries = [clean(query.to_numpy(), "the query", declared.dim) for query in data] if lists else []
     params = dict(ask["search_params"] or {})
-    wanted += params.get("offset", 0)
+    wanted += params.get("offset") or 0
 
     def on_facets(queries: list[Matrix]) -> dict[str, Any]:
+        if params.get("metric_type") and metric_of(params) not in (declared.metric, "dot"):
+            raise SettingsError(f"{call.name!r} uses the {declared.metric} metric, not {params['metric_type']}")
         scored = [EmbeddingList(declared.as_scored(query)) for query in queries]
         tokens = scored or list(declared.as_scored(as_matrix(data, "the query", declared.dim, blank=True)))
         own = {"ef": max(ANN_RATIO * wanted, 64)} if manifest.keep_originals else params.get("params", {})

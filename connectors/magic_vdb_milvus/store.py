@@ -21,6 +21,7 @@ from magic_vdb_milvus.table import split_path
 
 DEFAULT_PARTITION = "_default"
 
+_VARIES = "magic_vdb_varies."
 _USUAL_PATCHES = 1030
 _LITE_REPLIES = 4
 """Lite takes replies this many times as large, and scans every row for each."""
@@ -59,6 +60,11 @@ class MilvusStore:
         """Skipped keys, and columns that were added to the originals without the hook."""
         source, holder = self.collection.source.schema, self.collection.holder.schema
         return {*self.collection.manifest.skip_payload, *(set(source.scalars) - holder.columns.keys())}
+
+    @property
+    def varying(self) -> set[str]:
+        """Columns that differ within some page, so that its payload cannot answer a filter on them."""
+        return {key.removeprefix(_VARIES) for key in self.collection.holder.notes if key.startswith(_VARIES)}
 
     def rows(
         self, side: Side, ids: Sequence[PageId], columns: Sequence[str], *, whole: bool = True
@@ -129,6 +135,10 @@ class MilvusStore:
     def write_facets(self, pages: Sequence[Page], *, are_new: bool = False) -> None:
         layout = self.layout("facets")
         rows = {page.id: layout.rows(page) for page in pages}
+        # A property for each, so that writers cannot undo one another.
+        if noted := {_VARIES + name: "true" for page in pages for name in set(page.unmerged) - self.varying}:
+            self.backend.alter_collection_properties(layout.name, noted)
+            layout.table.described["properties"].update(noted)
         for partition in {page.partition for page in pages}:
             ids = [page.id for page in pages if page.partition == partition]
             self._make_room(layout, ids, str(partition or DEFAULT_PARTITION))

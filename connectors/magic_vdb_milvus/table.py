@@ -1,12 +1,13 @@
 """A Milvus schema, and the one that its facets get."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from pymilvus import CollectionSchema, DataType
 
+from magic_vdb import PageError
 from magic_vdb.store import STAMP_KEY, Description, Manifest, VectorField
 
 Column: TypeAlias = Mapping[str, Any]
@@ -69,6 +70,19 @@ class Table:
     @property
     def has_partition_key(self) -> bool:
         return any(column.get("is_partition_key") for column in self.columns.values())
+
+    def default(self, name: str) -> Any:
+        held = self.columns.get(name, {}).get("default_value")
+        return held and getattr(held, held.WhichOneof("data"))
+
+    def keys(self, given: Iterable[Any]) -> list[int | str]:
+        """Primary keys, of the column's type. As in the stock client, "3" and 3 are the same key."""
+        if self.columns[self.primary]["type"] == DataType.VARCHAR:
+            return list(map(str, given))
+        try:
+            return [int(str(key)) for key in given]
+        except ValueError as error:
+            raise PageError("an id", f"is not an integer, as {self.primary!r} needs: {error}") from None
 
     def leaves(self) -> Iterator[tuple[str, Column]]:
         for name, column in self.columns.items():

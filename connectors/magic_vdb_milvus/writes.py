@@ -21,7 +21,7 @@ _PAGES_A_DELETE = 1000
 
 
 def write(call: Call) -> Any:
-    rows = given.listed(call.args["data"])
+    rows = given.listed(call.args.get("data"))
     if rows is None or (collection := call.collection(writing=True)) is None:
         return call.forward()
     if not collection.manifest.keep_originals:
@@ -77,7 +77,7 @@ def delete(call: Call) -> Any:
         return _blindly(call, collection, call.forward)
 
     layout, mirror = store.layout("originals"), collection.mirror(store)
-    keys = _ids(call)
+    keys = layout.table.keys(_ids(call))
     scope = call.given("filter_params") | (
         {"partition_names": [call.args["partition_name"]]} if call.given("partition_name") else {}
     )
@@ -100,6 +100,10 @@ def _store(call: Call, collection: Collection) -> MilvusStore:
     partition = call.args.get("partition_name") or None
     partition = None if partition == DEFAULT_PARTITION else partition
     loaded = call.backend.is_loaded(collection.name, partition)
+    # Lite reopens every collection unloaded, and the pages that it holds must be seen before they are added to.
+    if not loaded and call.backend.is_lite and not call.server.is_empty(collection.name):
+        call.server.load(collection.name)
+        loaded = True
     if loaded:
         call.server.load(collection.holder.name)
     return MilvusStore(
@@ -159,7 +163,7 @@ def _selection(call: Call, collection: Collection) -> str | None:
     keys, condition = _ids(call), call.args.get("filter")
     if keys:
         usable = not condition and all(isinstance(key, int | str) for key in keys)
-        return one_of(collection.source.schema.primary, keys) if usable else None
+        return one_of(collection.source.schema.primary, collection.source.schema.keys(keys)) if usable else None
     return condition if isinstance(condition, str) and condition.strip() else None
 
 

@@ -45,7 +45,7 @@ def migrate(
         list[str] | None, Option(help="Milvus: the column that names a row's page. Repeatable.")
     ] = None,
     sequence: Annotated[str | None, Option(help="Milvus: the column that numbers a page's rows.")] = None,
-    skip_payload: Annotated[list[str] | None, Option(help="A bulky payload key to leave out. Repeatable.")] = None,
+    skip_payload: Annotated[list[str] | None, Option(help="A bulky payload key to leave out, or '' for none.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Estimate from a sample, and write nothing.")] = False,
     rebuild: Annotated[bool, Option("--rebuild", help="Make existing facets again, with other settings.")] = False,
     cutover: Annotated[bool, Option(help="Let searches use the facets once they are verified.")] = True,
@@ -61,10 +61,11 @@ def migrate(
     as_json: Json = False,
 ) -> None:
     """Build a collection's facets, verify them and cut over. Run it again to resume."""
+    skipped = list(filter(None, skip_payload)) if skip_payload else None
     with terminal.plain_errors(as_json):
         settings = {
             **{"keep": keep, "facets": facets, "method": method, "device": device, "workers": workers},
-            **{"fields": _split(field), "page_key": _split(page_key), "skip_payload": skip_payload or None},
+            **{"fields": _split(field), "page_key": _split(page_key), "skip_payload": skipped},
             **{"sequence": sequence, "calibration": calibration and Calibration.load(calibration)},
         }
     with _opened(database, collection, as_json, **settings) as (migration, results):

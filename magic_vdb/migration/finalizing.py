@@ -51,9 +51,12 @@ def _delete_originals(target: Target, lease: Lease) -> Verification:
     try:
         time.sleep(timing.SETTLE)
         report = _verified(target, collection)
+        lease.check()
         _carry_over(target, target.with_originals())
     except BaseException:
-        target.save(manifest.but(state="live"))
+        # Unless another run has gone further meanwhile, writers may go on.
+        lease.check()
+        target.flip(target.with_originals(readable=False).manifest.but(state="live"))
         raise
 
     lease.check()
@@ -95,4 +98,7 @@ def _carry_over(target: Target, collection: Collection) -> None:
 
 
 def _would_lose(name: str, what: list[str]) -> MigrationError:
-    return MigrationError(f"{name!r} was not finalized, as only its originals hold {what}, which would be lost")
+    return MigrationError(
+        f"{name!r} was not finalized, as only its originals hold {what}, which would be lost. "
+        "`migrate --rebuild` copies columns that were added, and with --skip-payload '' those that were skipped"
+    )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from magic_vdb.migration.lease import Lease
 from magic_vdb.migration.status import Status, status
 from magic_vdb.migration.target import Progress, Target
 from magic_vdb.migration.verification import Checks, ExactSearch, Verification, verify
-from magic_vdb.store import Description, HookOptions, Manifest, companions, facets_name
+from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest, companions, facets_name
 from magic_vdb.store.database import database_around, open_database
 from magic_vdb.store.pipeline import patiently
 
@@ -116,7 +116,7 @@ class Migration:
             runner = stack.enter_context(on_ray(ray, self._address, target)) if ray else None
             lease = stack.enter_context(Lease(target.server, target.name, "migrate"))
             target, source, wanted, stored = self._plan(target, rebuild)
-            _set_up(target, source, wanted, stored)
+            _set_up(target, source, wanted, stored, rebuild)
             settled = time.monotonic() + timing.SETTLE
             if target.with_originals().manifest.state == "building":
                 backfill(target, lease, rate, runner)
@@ -142,7 +142,10 @@ class Migration:
             queries: Encoded queries, on which to measure agreement with exact search.
             min_agreement: The least mean agreement, from 0 to 1, that is no problem.
         """
-        return verify(self._target(), Checks(repair, skip_bad, queries, min_agreement))
+        target, checks = self._target(), Checks(repair, skip_bad, queries, min_agreement)
+        target.with_originals()
+        with Lease(target.server, target.name, "verify") if repair else nullcontext():
+            return verify(target, checks)
 
     def cutover(
         self,
@@ -178,10 +181,8 @@ class Migration:
         with Lease(target.server, target.name, "rollback"):
             collection = target.with_originals(readable=False)
             if collection.manifest.state != "building":
-                _flip(target, collection.manifest.but(state="rolled_back"), alias)
-            if placement := target.job().placement:
-                patiently(target.server.place, collection, placement)
-                target.remember(placement=None)
+                target.flip(collection.manifest.but(state="rolled_back"), alias)
+            target.unpark(collection)
 
     def finalize(self) -> Verification | None:
         """Delete the originals, after holding writers back and verifying. This cannot be undone.
@@ -195,7 +196,7 @@ class Migration:
     def _target(self) -> Target:
         """An alias leads to its collection, and the facets' name, as behind a read alias, to their originals'."""
         server = self._database.server
-        found = server.resolve(self._collection)
+        found = patiently(server.resolve, self._collection) if patiently(server.describe, self._collection) else None
         name = found.name if found else self._collection
         if found and found.manifest and (found.manifest.keep_originals or found.manifest.finalized):
             name = name.removesuffix(facets_name(""))
@@ -223,21 +224,28 @@ class Migration:
         return replace(target, options=options), source, wanted, stored
 
 
-def _set_up(target: Target, source: Description, wanted: Manifest, stored: Manifest | None) -> None:
-    server, changed = target.server, stored and planning.changes(stored, wanted)
-    if stored and not changed:
-        patiently(server.create_facets, source, stored)
-        return
-    job, calibration = target.job(), target.options.compressor.calibration
-    if stored:
+def _set_up(target: Target, source: Description, wanted: Manifest, stored: Manifest | None, rebuild: bool) -> None:
+    server, job, facets = target.server, target.job(), target.facets()
+    reshaped = facets is not None
+    if stored and facets:
+        collection = Collection(source, facets, stored, target.options, Counters())
+        changed = planning.changes(stored, wanted)
+        gained = source.columns - facets.columns - {stored.sequence, *stored.skip_payload}
+        reshaped = not changed.keys().isdisjoint(planning.SHAPE) or bool(rebuild and gained)
+        left_over = stored.state != "building" and not reshaped
+        if not (changed or reshaped or (left_over and patiently(collection.is_unrelated, server.store(collection)))):
+            patiently(server.create_facets, source, stored)
+            return
         # Searches leave the facets before any of them changes.
-        _flip(target, stored.but(state="building"), None)
+        target.flip(stored.but(state="building"))
         wanted = wanted.but(build=stored.build + 1, model=wanted.model or stored.model)
-    if target.facets() and (not changed or not changed.keys().isdisjoint(planning.SHAPE)):
-        time.sleep(timing.SETTLE if stored else 0)
+        if reshaped:
+            target.unpark(collection)  # The record of their settings goes with the facets.
+            time.sleep(timing.SETTLE)
+    if reshaped:
         patiently(server.drop, facets_name(target.name))
-    patiently(companions.build, server, source, wanted, calibration)
-    target.remember(alias=job.alias, placement=job.placement)
+    patiently(companions.build, server, source, wanted, target.options.compressor.calibration)
+    target.remember(alias=job.alias)
 
 
 def _passed(target: Target, checks: Checks, otherwise: str) -> Verification:
@@ -249,7 +257,7 @@ def _passed(target: Target, checks: Checks, otherwise: str) -> Verification:
 def _cut_over(target: Target, lease: Lease, alias: str | None, park: bool) -> None:
     lease.check()
     collection = target.with_originals()
-    _flip(target, collection.manifest.but(state="live"), alias)
+    target.flip(collection.manifest.but(state="live"), alias)
     if park:
         if target.job().placement is None:
             target.remember(placement=patiently(target.server.placement, collection))
@@ -260,21 +268,13 @@ def _cut_over(target: Target, lease: Lease, alias: str | None, park: bool) -> No
             target.save(collection.manifest.but(state="live"))
 
 
-def _flip(target: Target, manifest: Manifest, alias: str | None) -> None:
-    """Save the state, and move the read alias to match. Aliases that a stopped `finalize` had moved come back."""
-    job = target.job()
-    for moved in job.moved:
-        patiently(target.server.point, moved, target.name)
-    if job.moved or alias not in (None, job.alias):
-        target.remember(moved=[], alias=alias or job.alias)
-    target.save(manifest)
-    if alias := alias or job.alias:
-        patiently(target.server.point, alias, facets_name(target.name) if manifest.state == "live" else target.name)
-
-
 def _check_alias(target: Target, alias: str | None) -> None:
     """An alias that the user already has may carry writes, which must never land in the facets."""
-    if alias and alias != target.job().alias and patiently(target.server.describe, alias):
+    if alias is None or alias == (current := target.job().alias):
+        return
+    if current and patiently(target.server.describe, current):
+        raise SettingsError(f"{target.name!r} has the read alias {current!r} already: drop that one first")
+    if patiently(target.server.describe, alias):
         raise SettingsError(f"{alias!r} is taken: a read alias needs a name of its own, which nothing writes through")
 
 

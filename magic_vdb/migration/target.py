@@ -47,6 +47,22 @@ class Target:
     def save(self, manifest: Manifest) -> None:
         patiently(self.server.note, facets_name(self.name), MANIFEST_KEY, manifest.text())
 
+    def flip(self, manifest: Manifest, alias: str | None = None) -> None:
+        """Save the state, and move the read alias to match. Aliases that a stopped `finalize` had moved come back."""
+        job = self.job()
+        for moved in job.moved:
+            patiently(self.server.point, moved, self.name)
+        if job.moved or alias not in (None, job.alias):
+            self.remember(moved=[], alias=alias or job.alias)
+        self.save(manifest)
+        if alias := alias or job.alias:
+            patiently(self.server.point, alias, facets_name(self.name) if manifest.state == "live" else self.name)
+
+    def unpark(self, collection: Collection) -> None:
+        if placement := self.job().placement:
+            patiently(self.server.place, collection, placement)
+            self.remember(placement=None)
+
     def found(self) -> Collection | None:
         """As a hooked client would see it."""
         return patiently(Catalog(self.options, advise=False).find, self.server, self.name, writing=False)

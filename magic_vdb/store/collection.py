@@ -15,6 +15,8 @@ from magic_vdb.store.options import HookOptions
 from magic_vdb.store.protocol import Store
 from magic_vdb.store.shortlist import Shortlist
 
+_SPOT_CHECKS = 4
+
 
 class Collection:
     """It lasts as long as its manifest stays the same. A `Store` is passed to each call, as it may be narrowed."""
@@ -66,8 +68,16 @@ class Collection:
 
     def shortlist(self, store: Store) -> Shortlist | None:
         """How to pick candidates right now, or None if searches must go to the originals."""
-        gaps = self._coverage.gaps(store) if self.manifest.state == "live" else None
+        gaps = self._coverage.gaps(store, partial(self.is_unrelated, store)) if self.manifest.state == "live" else None
         return None if gaps is None else Shortlist(self._options.rerank, self.manifest.compressor, gaps)
+
+    def is_unrelated(self, store: Store) -> bool:
+        """Whether a few pages' facets are all of something else, as when the originals were made again, unhooked."""
+        ids = next((span.ids for span in store.spans("facets", _SPOT_CHECKS)), [])
+        originals, facets = (store.read(side, ids, vectors=True) for side in ("originals", "facets"))
+        difference = Faceting(self.manifest, partial(self._adopted, store), self._counters).difference
+        found = [difference(originals.get(page), made) for page, made in facets.items()]
+        return bool(found) and all(kind in ("extra", "stale") for kind in found)
 
     def _adopted(self, store: Store) -> Compressor:
         """The client's compressor supplies the hardware, and the manifest everything else."""

@@ -14,7 +14,10 @@ Result = TypeVar("Result")
 
 
 def of(server: Server, name: str) -> list[str]:
-    return [found.name for found in _holders(server, name).values() if found and found.is_companion]
+    """None while it is being finalized, when they may be the only copy, and `name` someone else's by now."""
+    ours = [found for found in _holders(server, name).values() if found and found.is_companion]
+    held = any(found.manifest and found.manifest.state == "finalizing" for found in ours)
+    return [] if held else [found.name for found in ours]
 
 
 def check_free(server: Server, name: str) -> None:

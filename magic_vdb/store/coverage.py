@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from magic_vdb.store.protocol import PageId, Side, Store
@@ -43,13 +43,16 @@ class Coverage:
         self._warned: Gaps | None = Gaps()
         self._settled: tuple[int, int] | None = None
 
-    def gaps(self, store: Store) -> Gaps | None:
+    def gaps(self, store: Store, is_unrelated: Callable[[], bool]) -> Gaps | None:
         """None when the facets are too far from the originals to use."""
         # Once there is an answer, searches use it while another thread looks again.
         if time.monotonic() >= self._next_look and self._lock.acquire(blocking=self._next_look == -math.inf):
             try:
                 if (started := time.monotonic()) >= self._next_look:
                     gaps = self._look(store)
+                    # Equal counts may be a coincidence, unless they have been equal since the content was checked.
+                    if gaps == Gaps() and (self._gaps != gaps or self._next_look == -math.inf) and is_unrelated():
+                        gaps = None
                     # A gap that is seen only once may be a hooked write in flight.
                     if gaps in (None, self._gaps) and gaps not in (self._warned, Gaps()):
                         self._warn(gaps)

@@ -77,7 +77,8 @@ def fault(page: Page) -> str | None:
     """Why a stored page can have no facets. Only a write without the hook can leave such a page."""
     try:
         for rows in page.vectors.values():
-            as_matrix(rows, "")
+            if is_sealed(as_matrix(rows, "")):
+                return "is already facets"
     except PageError as error:
         return error.cause
     return page.fault

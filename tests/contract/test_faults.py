@@ -143,7 +143,8 @@ def test_a_token_for_one_collection_gets_a_clear_error(site):
         site.migration().migrate()
 
 
-def test_on_ray_with_a_worker_killed():
+def test_on_ray_with_a_worker_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     namespace.require()
     command = namespace.confined(sys.executable, "-m", "tests.contract.on_ray")
     done = subprocess.run(command, cwd=namespace.ROOT, capture_output=True, text=True, timeout=300)

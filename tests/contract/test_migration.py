@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -52,6 +53,8 @@ def test_migrate_rollback_cutover_and_finalize(site, calibration):
     assert site.server.resolve(reads).name == f"{site.name}__facets"
     assert not fell_back(site, client, pages)
 
+    with pytest.raises(SettingsError, match="drop that one first"):
+        migration.rollback(alias="another")
     migration.rollback()
     site.put(client, {70: data.page(70)})
     site.assert_holds(pages := pages | {70: data.page(70)}, compressor)
@@ -250,7 +253,7 @@ def test_a_collection_recreated_after_a_stopped_finalize_is_never_deleted(site, 
         with pytest.raises(ValueError, match=r"recreated|only copy"):
             command()
     assert site.dump() == recreated
-    site.discard(site.name)
+    site.drop(client)
     migration.finalize()
     site.assert_holds(pages, Compressor())
 
@@ -280,3 +283,56 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(site):
             with pytest.raises((SettingsError, ValueError), match=message):
                 site.migration(page_key=key).migrate()
     assert site.names() == [""]
+
+
+@on("local-qdrant", "lite-rows", "double-structs")
+def test_facets_of_an_earlier_collection_are_not_trusted(site):
+    site.filled(site.hooked(), 6)
+    site.discard(site.name)
+    site.create(site.stock)
+    site.put(site.stock, pages := {key: data.page(key + 70, 40 + key) for key in range(6)})
+    assert fell_back(site, client := site.hooked(rerank=3), pages)
+    assert site.migration().migrate().repaired == []
+    assert site.search(client, pages[4][:9], 1)[0][0] == 4
+    site.assert_holds(pages, Compressor())
+
+
+@on("local-qdrant", "rig-grpc", "gated-rows")
+def test_work_that_outlasts_a_finalize_leaves_the_facets_alone(site):
+    pages, late = site.filled(site.hooked(), 3), site.collection()
+    store = site.server.store(late)
+    site.migration().finalize()
+    with suppress(Exception):
+        late.mirror(store).refresh(list(pages))
+    site.assert_holds(pages, Compressor())
+
+
+@on("local-qdrant", "lite-rows")
+def test_a_finalize_that_fails_undoes_only_its_own_steps(site, monkeypatch):
+    pages = site.filled(site.hooked(), 3)
+    site.server.point(alias := f"{site.name}_users", site.name)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    drop = type(site.server).drop
+
+    def drop_leases(server, name):
+        (drop if "lease" in name else interrupt)(server, name)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(type(site.server), "drop", drop_leases)
+        site.migration().finalize()
+    with pytest.raises(KeyboardInterrupt):
+        site.migration(progress=interrupt).finalize()
+    assert site.server.resolve(alias).name == site.name
+
+    def overtaken(*_):
+        site.server.drop(f"{site.name}__lease0")
+        site.migration().finalize()
+        interrupt()
+
+    with pytest.raises(MigrationError, match="took over"):
+        site.migration(progress=overtaken).finalize()
+    assert site.migration().status().state == "facets_alone"
+    site.assert_holds(pages, Compressor())

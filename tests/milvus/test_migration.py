@@ -22,10 +22,13 @@ VARIANTS = {
 
 
 def every_step(site, migration, pages):
-    before = sorted(map(repr, site.stock.query(site.name, "", ["vector"], limit=9999, **STRONG)))
+    def originals():
+        return {row["pk"]: row for row in site.stock.query(site.name, "", limit=9999, **STRONG)}
+
+    before = originals()
     for step in (migration.migrate, migration.rollback, migration.cutover, migration.finalize):
         if step == migration.finalize:
-            assert sorted(map(repr, site.stock.query(site.name, "", ["vector"], limit=9999, **STRONG))) == before
+            assert originals() == before
         step()
         site.assert_holds(pages, Compressor())
         client = site.hooked(page_key=())

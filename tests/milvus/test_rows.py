@@ -304,3 +304,44 @@ def test_other_collections_pass_through_and_bad_searches_are_named(site):
     ]:
         with pytest.raises(ValueError, match=message):
             client.search_pages(name, query, **options)
+
+
+@on("lite-rows", "double-rows")
+def test_a_filter_on_what_differs_from_row_to_row_hides_no_page(site):
+    columns = {"doc_id": DataType.INT64, "kind": DataType.VARCHAR, "pg": (DataType.INT64, {"default_value": -1})}
+    create(site, client := site.hooked(), columns)
+    rows = [
+        {"pk": at, "doc_id": np.int64(1), "vector": row, "kind": "image" if at < 30 else "text", "x": at}
+        for at, row in enumerate(data.page(0))
+    ]
+    client.insert(site.name, [rows[0] | {"pg": 0}, *rows[1:]])
+    for condition in ('kind == "text"', "x > 5", "pg == 0"):
+        [hit] = client.search_pages(site.name, data.page(0)[:2], filter=condition)
+        assert (hit.score, hit.payload["pg"]) == (pytest.approx(2), 0)
+    assert client.counters.searches_fell_back == 2
+    assert [row["pk"] for row in client.get(site.name, ["3"])] == [3]
+    client.delete(site.name, ids=["0"])
+    site.assert_holds({1: data.page(0)[1:]}, Compressor())
+
+
+@on("lite-rows")
+def test_without_originals_nothing_replaces_or_deletes_a_page_by_accident(site):
+    create(site, client := site.hooked(keep_originals=False), {"doc_id": DataType.INT64})
+    rows = [{"pk": at, "doc_id": 1, "vector": row} for at, row in enumerate(data.page(0))]
+    client.upsert(site.name, rows[:20])
+    with pytest.raises(PageError, match="stored already, from 20 rows"):
+        client.upsert(site.name, rows[20:])
+    with pytest.raises(SettingsError, match="tell patches apart"):
+        client.search_pages(site.name, data.page(0), filter="pk == 3")
+    client.create_partition(site.name, "p")
+    client.insert(site.name, [row | {"doc_id": 2} for row in rows], partition_name="p")
+    client.delete(site.name, filter="doc_id > 0", partition_name="p")
+    site.assert_holds({1: data.page(0)[:20]}, Compressor())
+
+
+@on("lite-rows")
+def test_a_reopened_file_still_refuses_a_key_that_is_used_twice(site):
+    site.filled(client := site.hooked(), 1)
+    client.release_collection(site.name)
+    with pytest.raises(PageError, match="more than one row"):
+        site.put(client, {0: data.page(5)})

@@ -93,7 +93,11 @@ class Double(MilvusServicer):
             for path, index in self._indexes(request, context).items()
             if request.index_name in ("", index["name"], path)
         ]
-        reply = super().DescribeIndex(request, context)
+        reply = (
+            milvus_pb2.DescribeIndexResponse()
+            if own and request.index_name
+            else super().DescribeIndex(request, context)
+        )
         return milvus_pb2.DescribeIndexResponse(index_descriptions=[*reply.index_descriptions, *own]) if own else reply
 
     def DropIndex(self, request, context):
