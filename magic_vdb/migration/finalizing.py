@@ -6,9 +6,10 @@ import time
 from magic_vdb.errors import MigrationError, VerificationError
 from magic_vdb.migration import target as timing
 from magic_vdb.migration.lease import Lease
-from magic_vdb.migration.target import MARK_KEY, Target
+from magic_vdb.migration.target import Target
 from magic_vdb.migration.verification import Checks, Verification, verify
 from magic_vdb.store import MANIFEST_KEY, Collection
+from magic_vdb.store.description import MARK_KEY
 from magic_vdb.store.pipeline import patiently
 
 

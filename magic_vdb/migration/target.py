@@ -17,12 +17,12 @@ from magic_vdb.store import (
     Server,
     facets_name,
 )
+from magic_vdb.store.description import MARK_KEY
 from magic_vdb.store.pipeline import patiently
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Takes the name of a step, how much of it is done, and how much there is in all."""
 
-MARK_KEY = "magic_vdb_finalizing"
 SETTLE = 3.0
 """Seconds after which every hooked client has seen a new manifest, and its writes from before have landed."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from magic_vdb.errors import MagicError, ManifestError
 from magic_vdb.store.collection import Collection
 from magic_vdb.store.counters import Counters
-from magic_vdb.store.description import Description
+from magic_vdb.store.description import MARK_KEY, Description
 from magic_vdb.store.manifest import facets_name
 from magic_vdb.store.options import HookOptions
 from magic_vdb.store.server import Server
@@ -63,6 +63,10 @@ class Catalog:
         if entry is None or not entry.source or now - entry.read_at > MAX_AGE or (fresh and entry.holds_pages):
             source = server.resolve(name)
             collection = self._open(server, name, source)
+            # Between those two looks, `finalize` may have given the facets the originals' name.
+            if collection is None and (source is None or MARK_KEY in source.notes) and server.describe(name):
+                source = server.resolve(name)
+                collection = self._open(server, name, source)
             holds_pages = bool(collection or (source and self.options.candidates(source)))
             if self._advise and source and holds_pages and not (collection or source.manifest):
                 self.warn_once(

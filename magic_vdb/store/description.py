@@ -9,6 +9,7 @@ from magic_vdb.store.manifest import Manifest, VectorField
 
 MANIFEST_KEY = "magic_vdb"
 JOB_KEY = "magic_vdb_job"
+MARK_KEY = "magic_vdb_finalizing"
 CALIBRATION_KEY = "magic_vdb_calibration"
 
 

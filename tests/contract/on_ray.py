@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import ExitStack
 
 import psutil
 import ray
@@ -11,7 +12,9 @@ from tests.contract.sites import Qdrant
 from tests.rigs import qdrant as rig
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-with tempfile.TemporaryDirectory() as folder, rig.serve(engine := rig.Engine(folder)) as address:
+with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    cluster = ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=f"{folder}/ray")
+    address = stack.enter_context(rig.serve(engine := rig.Engine(folder)))
     site, killed = Qdrant(address), []
     pages = site.filled(site.stock, 200)
 
@@ -22,7 +25,6 @@ with tempfile.TemporaryDirectory() as folder, rig.serve(engine := rig.Engine(fol
             killed[0].kill()
 
     engine.before = kill_a_worker
-    cluster = ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=f"{folder}/ray")
     with Migration(f"qdrant:http://127.0.0.1:{address['port']}", site.name) as migration:
         report = migration.migrate(ray=cluster.address_info["address"])
     ray.shutdown()

@@ -1,12 +1,15 @@
 """Migrating the layouts that Milvus users have."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from pymilvus import DataType
 
 from magic_vdb import Compressor, MigrationError, SettingsError
+from magic_vdb.store.description import MARK_KEY
+from magic_vdb_milvus.layout import _widened
 from tests import data
 from tests.contract.conftest import on
 from tests.milvus.test_rows import AWKWARD, ROWS, STRONG, create
@@ -114,8 +117,18 @@ def test_a_released_collection_is_refused(site):
 
 
 def test_half_floats_are_read_from_their_bytes():
-    from magic_vdb_milvus.layout import _widened
-
     row = np.array([1.5, -2, 0.25], np.float32)
     np.testing.assert_array_equal(_widened([row.astype("<f2").tobytes()], DataType.FLOAT16_VECTOR), row)
     np.testing.assert_array_equal(_widened(row.view("<u2")[1::2].tobytes(), DataType.BFLOAT16_VECTOR), row)
+
+
+@on("gated-rows")
+def test_a_write_that_looks_up_its_collection_across_the_rename_is_compressed(site, monkeypatch):
+    pages = site.filled(site.hooked(), 2)
+    marked = site.server.resolve(site.name)
+    site.migration().finalize()
+    answers = [replace(marked, notes={MARK_KEY: "x"})]
+    resolve = type(site.server).resolve
+    monkeypatch.setattr(type(site.server), "resolve", lambda *call: answers.pop() if answers else resolve(*call))
+    site.put(site.hooked(), {2: data.page(2)})
+    site.assert_holds(pages | {2: data.page(2)}, Compressor())
