@@ -28,6 +28,10 @@ class SettingsError(MagicError, ValueError):
     """An option is out of range, or does not suit the collection."""
 
 
+class FileError(MagicError, ValueError):
+    """A file cannot be used. The message names it, and the cause."""
+
+
 class CalibrationError(MagicError, ValueError):
     """A calibration cannot be built from this input, or read from this file."""
 

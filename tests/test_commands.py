@@ -7,8 +7,9 @@ import pytest
 from safetensors.numpy import save_file
 from typer.testing import CliRunner
 
-from magic_vdb import SettingsError
-from magic_vdb.cli import app, vectors
+from magic_vdb import FileError
+from magic_vdb.cli import app
+from magic_vdb.documents import vectors
 from magic_vdb.store import Page, open_database
 from tests import data
 
@@ -58,5 +59,5 @@ def test_queries_are_read_from_every_usual_form(tmp_path):
     np.savez(tmp_path / "pickled.npz", np.array([{}]))
     (tmp_path / "empty.npz").touch()
     for name in ("pickled.npz", "empty.npz", "queries.txt"):
-        with pytest.raises(SettingsError, match=name):
+        with pytest.raises(FileError, match=name):
             vectors.read(tmp_path / name)

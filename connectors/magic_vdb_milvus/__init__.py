@@ -6,7 +6,7 @@ with needs_extra("milvus"):
     from pymilvus import DataType
     from pymilvus.client.embedding_list import EmbeddingList
 
+from magic_vdb.store import PageHit
 from magic_vdb_milvus.client import AsyncMilvusClient, MilvusClient, attach
-from magic_vdb_milvus.page_search import PageHit
 
 __all__ = ["AsyncMilvusClient", "DataType", "EmbeddingList", "MilvusClient", "PageHit", "attach"]

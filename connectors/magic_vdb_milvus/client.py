@@ -7,9 +7,8 @@ from typing import Any
 import pymilvus
 
 from magic_vdb import Compressor, SettingsError
-from magic_vdb.store import Counters, HookOptions
+from magic_vdb.store import Counters, HookOptions, PageHit
 from magic_vdb_milvus.hook import HANDLERS, EscapedIds, Hook
-from magic_vdb_milvus.page_search import PageHit
 
 
 def attach(

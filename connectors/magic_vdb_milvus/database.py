@@ -9,10 +9,11 @@ from pymilvus import DataType
 
 from magic_vdb.errors import AccessError, SettingsError
 from magic_vdb.pages import Matrix
-from magic_vdb.store import HookOptions, Page, PageId, Server
+from magic_vdb.store import HookOptions, Page, PageHit, PageId, Server
 from magic_vdb_milvus import indexes
 from magic_vdb_milvus.backend import Backend, is_forbidden
 from magic_vdb_milvus.client import attach
+from magic_vdb_milvus.expressions import one_of
 from magic_vdb_milvus.hook import unhooked
 from magic_vdb_milvus.server import MilvusServer
 
@@ -22,22 +23,28 @@ _PAGE_KEY = "page_id"
 class MilvusDatabase:
     def __init__(self, client: Any) -> None:
         self._client = client
-        self.server: Server = MilvusServer(Backend(unhooked(client, pymilvus.MilvusClient), _run))
+        self._backend = Backend(unhooked(client, pymilvus.MilvusClient), _run)
+        self.server: Server = MilvusServer(self._backend)
 
     @classmethod
-    def open(cls, location: str, options: HookOptions | None) -> Self:
+    def open(cls, location: str) -> Self:
         """The token comes from MILVUS_TOKEN. A database other than the default is the path of the URL."""
         try:
             client = pymilvus.MilvusClient(location, token=os.environ.get("MILVUS_TOKEN", ""))
         except pymilvus.MilvusException as error:
             raise SettingsError(f"Milvus could not be opened, or refused MILVUS_TOKEN: {error.message}") from None
-        if options:
-            attach(client, **dict(options.model_copy(update={"page_key": options.page_key or _PAGE_KEY})))
         return cls(client)
 
     @classmethod
     def around(cls, client: Any) -> Self | None:
         return cls(client) if isinstance(client, pymilvus.MilvusClient) else None
+
+    def hook(self, options: HookOptions) -> None:
+        attach(self._client, **dict(options.model_copy(update={"page_key": options.page_key or _PAGE_KEY})))
+
+    def load(self, collection: str) -> None:
+        if not self._backend.is_loaded(collection):
+            self._client.load_collection(collection)
 
     def create(self, collection: str, field: str, dim: int) -> None:
         """A row for each patch, which every Milvus can hold."""
@@ -56,10 +63,14 @@ class MilvusDatabase:
             for field, vectors in page.vectors.items()
             for at, vector in enumerate(vectors)
         ]
+        self.delete(collection, [page.id for page in pages])
         self._client.insert(collection, rows)
 
-    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageId]:
-        return [hit.id for hit in self._client.search_pages(collection, query, limit, field=field, output_fields=[])]
+    def delete(self, collection: str, ids: Sequence[PageId]) -> None:
+        self._client.delete(collection, filter=one_of(_PAGE_KEY, ids))
+
+    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageHit]:
+        return list(self._client.search_pages(collection, query, limit, field=field))
 
     def close(self) -> None:
         self._client.close()

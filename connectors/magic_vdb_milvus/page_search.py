@@ -1,6 +1,5 @@
 """`search_pages`: pages by exact MaxSim, in either layout."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -10,7 +9,7 @@ from pymilvus import MilvusException
 from magic_vdb import SettingsError
 from magic_vdb.pages import clean
 from magic_vdb.settings import Settings
-from magic_vdb.store import Collection, PageId, Side
+from magic_vdb.store import Collection, PageHit, PageId, Side
 from magic_vdb.store.coverage import Gaps
 from magic_vdb.store.shortlist import Shortlist
 from magic_vdb_milvus import expressions
@@ -21,14 +20,6 @@ from magic_vdb_milvus.table import split_path
 _LEAST_POOL = 40
 _POOL_PER_HIT = 4
 """Token hits rank pages only roughly, so this many for each result are scored in full."""
-
-
-@dataclass(frozen=True)
-class PageHit:
-    id: PageId
-    score: float
-    payload: dict[str, Any]
-    """The page's scalar columns and dynamic keys."""
 
 
 class _Window(Settings):

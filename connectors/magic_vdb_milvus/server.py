@@ -73,6 +73,8 @@ class MilvusServer:
         (self.backend.alter_alias if self.backend.has_collection(alias) else self.backend.create_alias)(name, alias)
 
     def inspect(self, source: Description) -> Description:
+        if self.backend.is_lite:  # It opens every collection unloaded, and no operator is there to load it.
+            self.load(source.name)
         if not self.backend.is_loaded(source.name):
             raise SettingsError(f"{source.name!r} is not loaded, and Milvus reads only loaded collections: load it")
         metrics = {path: metric_of(index) for path, index in indexes.read(self.backend, source.name).items()}

@@ -11,7 +11,7 @@ from qdrant_client import models
 
 from magic_vdb.errors import AccessError
 from magic_vdb.pages import Matrix
-from magic_vdb.store import HookOptions, Page, PageId, Server
+from magic_vdb.store import HookOptions, Page, PageHit, PageId, Server
 from magic_vdb_qdrant.backend import Backend, is_forbidden
 from magic_vdb_qdrant.hook import Hook
 from magic_vdb_qdrant.points import point_id
@@ -29,7 +29,7 @@ class QdrantDatabase:
         self.server: Server = QdrantServer(Backend(stock, self._run))
 
     @classmethod
-    def open(cls, location: str, options: HookOptions | None) -> Self:
+    def open(cls, location: str) -> Self:
         """A server is reached over gRPC if QDRANT_GRPC_PORT says where."""
         if "://" in location or location == ":memory:":
             port = os.environ.get("QDRANT_GRPC_PORT")
@@ -38,13 +38,20 @@ class QdrantDatabase:
             client = qdrant_client.QdrantClient(location, api_key=key, timeout=_TIMEOUT, **grpc)
         else:
             client = qdrant_client.QdrantClient(path=location, force_disable_check_same_thread=True)
-        if options:
-            Hook.install(client, options)
         return cls(client)
 
     @classmethod
     def around(cls, client: Any) -> Self | None:
         return cls(client) if isinstance(client, qdrant_client.QdrantClient) else None
+
+    def hook(self, options: HookOptions) -> None:
+        Hook.install(self._client, options)
+
+    def load(self, collection: str) -> None:
+        """Qdrant's collections always are."""
+
+    def delete(self, collection: str, ids: Sequence[PageId]) -> None:
+        self._client.delete(collection, list(ids))
 
     def create(self, collection: str, field: str, dim: int) -> None:
         max_sim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
@@ -60,9 +67,9 @@ class QdrantDatabase:
             wait=True,
         )
 
-    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageId]:
-        hits = self._client.query_points(collection, query, using=field, limit=limit, with_payload=False).points
-        return [point_id(hit.id) for hit in hits]
+    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageHit]:
+        hits = self._client.query_points(collection, query, using=field, limit=limit).points
+        return [PageHit(point_id(hit.id), hit.score, hit.payload or {}) for hit in hits]
 
     def close(self) -> None:
         self._client.close()

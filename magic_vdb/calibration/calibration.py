@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
 
-from magic_vdb.calibration import file
+from magic_vdb.calibration import file, signatures
 from magic_vdb.calibration.tokens import PoolRule, choose_tokens
 from magic_vdb.compression import Compressor
 from magic_vdb.compression.method import QueryTokens
@@ -36,6 +36,8 @@ class Calibration:
     method: str = "fit"
     scores: Mapping[str, float] = field(default_factory=dict, repr=False)
     """For each method, from 0 to 1, how well it kept exact search's order on queries that were set aside."""
+    query_signatures: Matrix = field(default_factory=lambda: signatures.of([]), repr=False)
+    """Of the queries that it was built from."""
 
     @property
     def dim(self) -> int:
@@ -45,6 +47,13 @@ class Calibration:
     def fingerprint(self) -> str:
         """A digest of the tokens and the model's name."""
         return file.fingerprint(self.tokens, self.model)
+
+    def used(self, queries: Sequence[Matrix]) -> list[int]:
+        """The positions of the queries that it was built from, even if they were encoded again on other hardware."""
+        return signatures.among(signatures.of(queries), self.query_signatures)
+
+    def named(self, model: str | None) -> Self:
+        return replace(self, model=model)
 
     @classmethod
     def build(
@@ -75,17 +84,19 @@ class Calibration:
 
         held = min(_HELD_OUT, len(asked) // 4)
         trial = cls(choose_tokens(asked[held:], sample, pool, rng))
-        scores = _measure(trial, asked[:held], sample)
-        return cls(choose_tokens(asked, sample, pool, rng), model, max(scores, key=scores.__getitem__), scores)
+        kept = order_kept(asked[:held], sample, [Compressor(trial, method=method) for method in _METHODS])
+        scores = {method: float(each.mean()) for method, each in zip(_METHODS, kept, strict=True)}
+        best = max(scores, key=scores.__getitem__)
+        return cls(choose_tokens(asked, sample, pool, rng), model, best, scores, signatures.of(asked))
 
     def to_bytes(self) -> bytes:
         fields = {name: getattr(self, name) for name in ("model", "dim", "method", "scores", "fingerprint")}
-        return file.encode(file.Header(**fields), self.tokens)
+        return file.encode(file.Header(**fields), self.tokens, self.query_signatures)
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str = "the calibration") -> Self:
-        header, tokens = file.decode(data, source)
-        return cls(tokens, header.model, header.method, header.scores)
+        header, tokens, used = file.decode(data, source)
+        return cls(tokens, header.model, header.method, header.scores, used)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. A failed write leaves an earlier file whole."""
@@ -127,12 +138,9 @@ def _draw(
     return drawn
 
 
-def _measure(trial: Calibration, queries: list[Matrix], pages: list[Matrix]) -> dict[str, float]:
-    """Each method's mean nDCG@10 at the default budget, where exact search's page at rank r has the gain 1 / r."""
+def order_kept(queries: Sequence[Matrix], pages: Sequence[Matrix], compressors: Sequence[Compressor]) -> np.ndarray:
+    """(compressors, queries) nDCG@10 on the facets, where exact search's page at rank r has the gain 1 / r."""
     queries = [normalised(query) for query in queries]
     gains = [{page: 1 / rank for rank, page in enumerate(best, 1)} for best in top(maxsim(queries, pages), 10)]
-    scores = {}
-    for method in _METHODS:
-        rankings = top(maxsim(queries, Compressor(trial, method=method).compress(pages)), 10)
-        scores[method] = float(np.mean([ndcg(*pair, k=10) for pair in zip(rankings, gains, strict=True)]))
-    return scores
+    rankings = (top(maxsim(queries, compressor.compress(pages)), 10) for compressor in compressors)
+    return np.array([[ndcg(*pair, k=10) for pair in zip(ranked, gains, strict=True)] for ranked in rankings])

@@ -2,17 +2,22 @@
 
 import hashlib
 import json
+import zlib
 from typing import Literal
 
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
+from magic_vdb.calibration import signatures
 from magic_vdb.compression.method import QueryTokens
 from magic_vdb.errors import CalibrationError
+from magic_vdb.pages import Matrix
 
 VERSION = 1
 _KEY = "magic_vdb"
+_USED = "query_signatures"
+"""A file may lack it."""
 
 
 class Header(BaseModel):
@@ -22,6 +27,7 @@ class Header(BaseModel):
     method: Literal["fit", "magic", "ward"]
     scores: dict[str, float]
     fingerprint: str
+    signatures_crc: int = 0
 
 
 def fingerprint(tokens: QueryTokens, model: str | None) -> str:
@@ -31,11 +37,12 @@ def fingerprint(tokens: QueryTokens, model: str | None) -> str:
     return digest.hexdigest()[:32]
 
 
-def encode(header: Header, tokens: QueryTokens) -> bytes:
-    return safetensors.numpy.save(tokens._asdict(), {_KEY: header.model_dump_json()})
+def encode(header: Header, tokens: QueryTokens, used: Matrix) -> bytes:
+    header = header.model_copy(update={"signatures_crc": zlib.crc32(used.tobytes())})
+    return safetensors.numpy.save(tokens._asdict() | {_USED: used}, {_KEY: header.model_dump_json()})
 
 
-def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
+def decode(data: bytes, source: str) -> tuple[Header, QueryTokens, Matrix]:
     """`source` names the data in errors."""
     try:
         tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
@@ -56,10 +63,11 @@ def decode(data: bytes, source: str) -> tuple[Header, QueryTokens]:
         tokens = QueryTokens._make(
             np.frombuffer(tensors[name]["data"], "<f4").reshape(-1, header.dim) for name in QueryTokens._fields
         )
+        used = np.frombuffer(tensors.get(_USED, {"data": b""})["data"], "<f4").reshape(-1, signatures.SIZE)
     except CalibrationError:
         raise
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise CalibrationError(f"{source} is damaged: its header or tensors cannot be read ({error!r})") from error
-    if fingerprint(tokens, header.model) != header.fingerprint:
+    if fingerprint(tokens, header.model) != header.fingerprint or zlib.crc32(used.tobytes()) != header.signatures_crc:
         raise CalibrationError(f"{source} is damaged: its content does not match its fingerprint")
-    return header, tokens
+    return header, tokens, used

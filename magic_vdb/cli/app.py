@@ -1,4 +1,4 @@
-"""Commands and their options. Each command's work is in a file of its own."""
+"""Commands and their options. A command imports its work when it runs, which keeps `--help` quick."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from magic_vdb.cli import demo as demo_work
-from magic_vdb.cli import migrating, terminal
-from magic_vdb.cli.terminal import Json
+from magic_vdb.cli import documents, measuring, migrating, terminal
+from magic_vdb.cli.options import Json
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_show_locals=False)
-app.add_typer(migrating.commands)
+for group in (documents, measuring, migrating):
+    app.add_typer(group.commands)
 
 
 @app.callback()
@@ -32,6 +32,8 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Encode real text, write it to embedded Qdrant with and without the hook, and compare the searches."""
+    from magic_vdb.cli import demo as demo_work
+
     with terminal.plain_errors(as_json):
         report = demo_work.run(folder, model, keep, pages, Console(stderr=True))
     if as_json:

@@ -119,6 +119,6 @@ def _fill_and_search(database: Database, pages: list[Page], queries: list[Matrix
     found, seconds = [], []
     for query in queries:
         started = time.perf_counter()
-        found.append(database.search(_COLLECTION, _FIELD, query, _HITS))
+        found.append([hit.id for hit in database.search(_COLLECTION, _FIELD, query, _HITS)])
         seconds.append(time.perf_counter() - started)
     return found, 1000 * statistics.median(seconds)

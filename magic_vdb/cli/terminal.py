@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import Console
@@ -12,8 +12,6 @@ from rich.table import Table
 from rich.text import Text
 
 from magic_vdb.errors import MagicError
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 @contextmanager
@@ -46,6 +44,16 @@ def progress() -> Iterator[Callable[[str, int, int | None], None]]:
         yield report
 
 
+def split(values: list[str] | None) -> list[str] | None:
+    """An option may be repeated, or have commas in it."""
+    return [value.strip() for given in values for value in given.split(",")] if values else None
+
+
+def printable(text: str) -> str:
+    """Without the control characters with which a document could steer the terminal."""
+    return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
 def print_json(result: Any) -> None:
     typer.echo(json.dumps(result, indent=2))
 
@@ -57,5 +65,5 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     table.add_column(overflow="fold")
     for label, value in facts.items():
         if value is not None:
-            table.add_row(Text(label), Text(str(value)))
+            table.add_row(Text(label), Text("\n".join(map(printable, str(value).splitlines()))))
     Console().print(table)

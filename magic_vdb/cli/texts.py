@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from charset_normalizer import from_path
-
+from magic_vdb.documents.text import read_text
 from magic_vdb.errors import SettingsError
 
 PAGE_WORDS = 180
@@ -44,6 +43,4 @@ def phrases(pages: list[str], count: int) -> list[str]:
 def _texts(folder: Path) -> Iterator[str]:
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in _SUFFIXES and path.is_file():
-            if (text := from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=1).best()) is None:
-                raise SettingsError(f"{path} is not UTF-8 or UTF-16 text: save it as one of them")
-            yield str(text)
+            yield read_text(path)

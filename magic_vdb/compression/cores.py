@@ -20,7 +20,7 @@ def available() -> int:
 
 def spread(work: Callable[[Job], Result], jobs: Sequence[Job], workers: int) -> list[Result]:
     """Run the jobs on threads, with one BLAS thread each, which also keeps results the same for any `workers`."""
-    with _blas.single_threaded():
+    with blas.single_threaded():
         if min(workers, len(jobs)) <= 1:
             return [work(job) for job in jobs]
         with ThreadPoolExecutor(workers, thread_name_prefix="magic-vdb") as pool:
@@ -51,4 +51,4 @@ class _Blas:
                     self._limits.close()
 
 
-_blas = _Blas()
+blas = _Blas()

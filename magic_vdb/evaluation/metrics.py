@@ -27,6 +27,11 @@ def ndcg(ranking: Sequence[Id], gains: Mapping[Id, float], k: int) -> float:
     return discounted(gains.get(page, 0) for page in ranking[:k]) / ideal if ideal else 0.0
 
 
+def recall(ranking: Sequence[Id], gains: Mapping[Id, float], k: int) -> float:
+    relevant = [page for page, gain in gains.items() if gain > 0]
+    return agreement(ranking[:k], relevant) if relevant else 0.0
+
+
 def agreement(found: Collection[Id], exact: Collection[Id]) -> float:
     """The share of exact search's hits that were found. It needs no labels."""
     return len(set(found) & set(exact)) / len(exact) if exact else 1.0

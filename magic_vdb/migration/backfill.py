@@ -16,8 +16,8 @@ CHECKPOINT_SECONDS = 2.0
 
 
 def fill(collection: Collection, store: Store, span: Span) -> Span:
-    """The same dual write as a client's, so that it converges with theirs."""
-    patiently(lambda: collection.mirror(store.within(span)).refresh(span.ids))
+    """A page that a client changes meanwhile may be left stale, for the repair that follows."""
+    patiently(lambda: collection.mirror(store.within(span)).fill(span.ids))
     return span
 
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
 
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import MigrationError, SettingsError, needs_extra
 from magic_vdb.migration.backfill import Runner, fill
 from magic_vdb.migration.target import Target
+from magic_vdb.progress import silently
 from magic_vdb.store import Collection, HookOptions, Span, Store, open_database
 from magic_vdb.store.pipeline import overlapped
 
@@ -58,9 +58,5 @@ def _fill(database: str, name: str, build: int, run: int, device: str | None, sp
 def _opened(database: str, name: str, _build: int, _run: int, device: str | None) -> tuple[Collection, Store]:
     """A worker keeps its connection and calibration for as long as it serves the same run."""
     server, options = open_database(database).server, HookOptions(compressor=Compressor(device=device, workers=1))
-    collection = Target(server, name, options, _silently).with_originals()
+    collection = Target(server, name, options, silently).with_originals()
     return collection, server.store(collection)
-
-
-def _silently(*_: Any) -> None:
-    pass

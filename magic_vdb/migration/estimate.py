@@ -10,8 +10,8 @@ from magic_vdb.store import Collection, Manifest, Page, PageId, facets_name
 from magic_vdb.store.faceting import fault
 from magic_vdb.store.pipeline import patiently, span_size
 
-_READS = 3
-"""Each page is read to compress it, to look again and to verify."""
+_READS = 2
+"""Each page is read to compress it, and to verify."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from magic_vdb.migration.cluster import on_ray
 from magic_vdb.migration.estimate import Estimate, estimate
 from magic_vdb.migration.lease import Lease
 from magic_vdb.migration.status import Status, status
-from magic_vdb.migration.target import Progress, Target
+from magic_vdb.migration.target import Target
 from magic_vdb.migration.verification import Checks, ExactSearch, Verification, verify
+from magic_vdb.progress import Progress, silently
 from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest, companions, facets_name
 from magic_vdb.store.database import database_around, open_database
 from magic_vdb.store.pipeline import patiently
@@ -51,7 +52,7 @@ class Migration:
         skip_payload: str | Sequence[str] | None = None,
         device: str | None = None,
         workers: int | None = None,
-        progress: Progress = lambda step, done, total: None,
+        progress: Progress = silently,
     ) -> None:
         self._given = {
             **{"calibration": calibration, "keep": keep, "facets": facets, "method": method},

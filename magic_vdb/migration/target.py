@@ -1,11 +1,11 @@
 """The collection that a command works on, read afresh at each step."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from magic_vdb.errors import MigrationError
 from magic_vdb.migration.job import Job
+from magic_vdb.progress import Progress
 from magic_vdb.store import (
     MANIFEST_KEY,
     Catalog,
@@ -19,9 +19,6 @@ from magic_vdb.store import (
 )
 from magic_vdb.store.description import MARK_KEY
 from magic_vdb.store.pipeline import patiently
-
-Progress: TypeAlias = Callable[[str, int, int | None], None]
-"""Takes the name of a step, how much of it is done, and how much there is in all."""
 
 SETTLE = 3.0
 """Seconds after which every hooked client has seen a new manifest, and its writes from before have landed."""

@@ -7,7 +7,7 @@ from magic_vdb.store.database import Database, open_database
 from magic_vdb.store.description import CALIBRATION_KEY, JOB_KEY, MANIFEST_KEY, Description
 from magic_vdb.store.manifest import Manifest, VectorField, calibration_name, facets_name
 from magic_vdb.store.options import HookOptions
-from magic_vdb.store.protocol import Page, PageId, Side, Span, Store
+from magic_vdb.store.protocol import Page, PageHit, PageId, Side, Span, Store
 from magic_vdb.store.server import Server
 from magic_vdb.store.stamp import STAMP_KEY
 
@@ -24,6 +24,7 @@ __all__ = [
     "HookOptions",
     "Manifest",
     "Page",
+    "PageHit",
     "PageId",
     "Server",
     "Side",

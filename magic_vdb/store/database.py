@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 from magic_vdb.errors import MissingExtraError, SettingsError
 from magic_vdb.pages import Matrix
 from magic_vdb.store.options import HookOptions
-from magic_vdb.store.protocol import Page, PageId
+from magic_vdb.store.protocol import Page, PageHit, PageId
 from magic_vdb.store.server import Server
 
 
@@ -19,31 +19,42 @@ class Database(Protocol):
     """It takes calls from several threads."""
 
     @classmethod
-    def open(cls, location: str, options: HookOptions | None) -> Self:
-        """`location` is what the database's own client takes. Without `options`, that client is left unhooked."""
+    def open(cls, location: str) -> Self:
+        """`location` is what the database's own client takes."""
 
     @classmethod
     def around(cls, client: Any) -> Self | None:
         """For a blocking client of this database, hooked or not."""
 
+    def hook(self, options: HookOptions) -> None: ...
+
     def create(self, collection: str, field: str, dim: int) -> None:
         """A collection with one cosine field of pages."""
 
-    def write(self, collection: str, pages: Sequence[Page]) -> None: ...
+    def load(self, collection: str) -> None:
+        """Make it ready to be read."""
 
-    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageId]: ...
+    def write(self, collection: str, pages: Sequence[Page]) -> None:
+        """Insert pages with integer ids, or replace them."""
+
+    def delete(self, collection: str, ids: Sequence[PageId]) -> None: ...
+
+    def search(self, collection: str, field: str, query: Matrix, limit: int) -> list[PageHit]: ...
 
     def close(self) -> None: ...
 
 
 def open_database(address: str, options: HookOptions | None = None) -> Database:
-    """Open KIND:LOCATION, such as "qdrant:./store" or "milvus:http://localhost:19530"."""
+    """Open KIND:LOCATION, such as "qdrant:./store" or "milvus:http://localhost:19530". `options` hook it."""
     kind, _, location = address.partition(":")
     connectors = entry_points(group="magic_vdb.connectors")
     if kind not in connectors.names or not location:
         raise SettingsError(f"a database is KIND:LOCATION, where KIND is one of {sorted(connectors.names)}")
     connector: type[Database] = connectors[kind].load()
-    return connector.open(location, options)
+    database = connector.open(location)
+    if options:
+        database.hook(options)
+    return database
 
 
 def database_around(client: Any) -> Database:

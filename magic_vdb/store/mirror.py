@@ -63,6 +63,10 @@ class Mirror:
             some = ids[start : start + _PAGES_AT_ONCE]
             self._settle(self._redo(some, self._read_usable(some), {}))
 
+    def fill(self, ids: Sequence[PageId]) -> None:
+        """`refresh` without the second look. Only for facets that are not live, and so will be verified first."""
+        self._redo(ids, self._read_usable(ids), {})
+
     @staticmethod
     def attempt(write: Callable[[], Result], follow: Callable[[], None]) -> Result:
         try:

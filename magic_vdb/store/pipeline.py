@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 
 from tenacity import Retrying, before_sleep_log, retry_if_exception, stop_after_attempt, wait_exponential
 
+from magic_vdb.compression.cores import blas
 from magic_vdb.store.manifest import Manifest
 from magic_vdb.store.protocol import PageId, Side, Span, Store
 
@@ -47,7 +48,8 @@ def scan(store: Store, side: Side, size: int, after: PageId | None = None) -> It
 
 def overlapped(work: Callable[[Item], Result], items: Iterable[Item], in_flight: int = _IN_FLIGHT) -> Iterator[Result]:
     """`map` on threads, in order. Unlike an executor's own, it reads `items` no further ahead than it works."""
-    with ThreadPoolExecutor(in_flight, thread_name_prefix="magic-vdb-span") as pool:
+    # BLAS's own threads would only spin beside these.
+    with blas.single_threaded(), ThreadPoolExecutor(in_flight, thread_name_prefix="magic-vdb-span") as pool:
         started: deque[Future[Result]] = deque()
         for item in items:
             started.append(pool.submit(work, item))

@@ -28,6 +28,13 @@ class Page:
 
 
 @dataclass(frozen=True)
+class PageHit:
+    id: PageId
+    score: float
+    payload: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Span:
     """Consecutive pages of a scan."""
 

@@ -16,15 +16,24 @@ _BITS = 32
 
 def sealed(facets: Matrix) -> Matrix:
     words = facets.astype("<f4", order="C").view("<u4").reshape(-1)
-    # With fewer values than bits, as in toy programs, each value lends up to a byte.
-    width = min(8, -(-_BITS // len(words)))
-    shifts = np.arange(0, _BITS, width, dtype=np.uint32)[: len(words)]
-    head, mask = words[: len(shifts)], np.uint32(2**width - 1)
-    head &= ~mask
-    head |= (np.uint32(zlib.crc32(words.tobytes())) >> shifts) & mask
+    head = _sealed_head(words)
+    words[: len(head)] = head
     return words.view("<f4").reshape(facets.shape)
 
 
 def is_sealed(rows: Matrix) -> bool:
     """An ordinary page passes once in 2^32."""
-    return sealed(rows).tobytes() == rows.tobytes()
+    words = np.ascontiguousarray(rows, "<f4").view("<u4").reshape(-1)
+    head = _sealed_head(words)
+    return np.array_equal(head, words[: len(head)])
+
+
+def _sealed_head(words: np.ndarray) -> np.ndarray:
+    # With fewer values than bits, as in toy programs, each value lends up to a byte.
+    width = min(8, -(-_BITS // len(words)))
+    shifts = np.arange(0, _BITS, width, dtype=np.uint32)[: len(words)]
+    mask = np.uint32(2**width - 1)
+    head: np.ndarray = words[: len(shifts)] & ~mask
+    checksum = zlib.crc32(words[len(shifts) :].data, zlib.crc32(head.data))
+    head |= (np.uint32(checksum) >> shifts) & mask
+    return head

@@ -108,7 +108,7 @@ def test_the_struct_tutorial_with_auto_ids(site, extra_member):
     site.assert_holds(dict(zip(ids, data.pages(3), strict=True)), Compressor())
 
 
-@on("lite-rows", "old-rows")
+@on("old-rows")
 def test_a_released_collection_is_refused(site):
     site.filled(site.stock, 1)
     site.stock.release_collection(site.name)

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from magic_vdb.errors import SettingsError
+from magic_vdb.errors import FileError
 
 SUFFIXES = ".npz", ".npy", ".safetensors"
 
@@ -23,18 +23,18 @@ def read(path: Path) -> list[Any]:
     if (lengths := arrays.pop("lengths", None)) is not None:
         rows = next(iter(arrays.values()), np.empty(0))
         if len(arrays) != 1 or lengths.dtype.kind not in "iu" or lengths.sum() != len(rows):
-            raise SettingsError(f"{path} has `lengths`, which must add up to the rows of its one other array")
+            raise FileError(f"{path} has `lengths`, which must add up to the rows of its one other array")
         return list(np.split(rows, np.cumsum(lengths)[:-1]))
     return [item for array in arrays.values() for item in (array if array.ndim == 3 else [array])]
 
 
 def _arrays(path: Path) -> Mapping[str, np.ndarray]:
     if path.suffix.lower() not in SUFFIXES:
-        raise SettingsError(f"{path} must end in one of {', '.join(SUFFIXES)}")
+        raise FileError(f"{path} must end in one of {', '.join(SUFFIXES)}")
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.numpy.load_file(path)
         loaded = np.load(path, allow_pickle=False)
         return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, TypeError, EOFError, BadZipFile, safetensors.SafetensorError) as error:
-        raise SettingsError(f"{path} does not hold plain arrays of numbers: {error}") from error
+        raise FileError(f"{path} does not hold plain arrays of numbers: {error}") from error

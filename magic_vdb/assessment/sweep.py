@@ -1,0 +1,181 @@
+"""`magic-vdb evaluate`: every method at every budget, beside exact search."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from magic_vdb.assessment.intervals import Interval, bootstrap
+from magic_vdb.assessment.slices import slices
+from magic_vdb.assessment.trial import Trial
+from magic_vdb.assessment.usage import Usage
+from magic_vdb.compression import Compressor
+from magic_vdb.errors import CalibrationError
+from magic_vdb.evaluation import agreement, maxsim, ndcg, recall, top
+from magic_vdb.pages import Matrix, clean
+from magic_vdb.progress import Progress, silently
+from magic_vdb.store.coverage import Gaps
+from magic_vdb.store.shortlist import Shortlist
+
+_TIMED_QUERIES = 15
+_WORST = 10
+
+
+@dataclass(frozen=True)
+class Miss:
+    query: str
+    loss: float
+    wanted: str
+    """Exact search's best page, and where the facets alone put it."""
+    rank: int
+    found: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ndcg: Interval | None
+    recall: Interval | None
+    agreement: Interval
+    kept: Interval
+    """The share of exact search's nDCG or, without labels, the agreement."""
+    slices: Mapping[str, Interval]
+    """That share, for each slice of the queries."""
+    latency_ms: float
+    """The median of an exhaustive search in NumPy. It compares setups, and is no database's."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    method: str
+    keep: float | None
+    bytes_per_page: float
+    alone: Outcome
+    rescored: Outcome
+    depth: int
+    facets_used: float
+    """The share that is the best match of some token."""
+    worst: list[Miss]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    name: str
+    model: str | None
+    pages: int
+    queries: int
+    k: int
+    bytes_per_page: float
+    exact: Outcome
+    setups: list[Setup]
+    slice_sizes: Mapping[str, int]
+    demand: list[float]
+    """The share of MaxSim's picks that goes to the most picked 0%, 1%, ... 100% of a page's patches."""
+
+    def smallest(self, target: float, *, rescored: bool) -> Setup | None:
+        """The smallest budget whose lower bound meets the target."""
+        bounds = [(setup, (setup.rescored if rescored else setup.alone).kept) for setup in self.setups]
+        meeting = [
+            (setup.bytes_per_page, -kept.mean, at) for at, (setup, kept) in enumerate(bounds) if kept.low >= target
+        ]
+        return self.setups[min(meeting)[2]] if meeting else None
+
+
+def evaluate(
+    trial: Trial, compressors: Sequence[Compressor], k: int, model: str | None, progress: Progress = silently
+) -> Evaluation:
+    dim = trial.pages[0].shape[1]
+    queries = [clean(query.vectors, repr(query.text), dim) for query in trial.queries]
+    for calibration in {compressor.calibration for compressor in compressors}:
+        if calibration and (used := calibration.used(queries)):
+            raise CalibrationError(
+                f"{len(used):,} of these queries were used to calibrate, such as {trial.queries[used[0]].text!r}, and "
+                "would flatter it: score on others"
+            )
+    progress("Scoring", 0, len(compressors) + 1)
+    judge, usage, setups = _Judge(trial, queries, k), Usage(queries, len(trial.pages)), []
+    for done, compressor in enumerate(compressors, 1):
+        progress("Scoring", done, len(compressors) + 1)
+        facets = compressor.compress(trial.pages)
+        scores, depth = maxsim(queries, facets), Shortlist(True, compressor.settings, Gaps()).depth(k)
+        candidates = np.argsort(-scores, axis=1, kind="stable")[:, :depth]
+        rescored = np.take_along_axis(candidates, np.array(top(np.take_along_axis(judge.exact, candidates, 1), k)), 1)
+        alone = candidates[:, :k].tolist()
+        setups.append(
+            Setup(
+                compressor.method,
+                compressor.settings.keep,
+                _bytes(facets),
+                judge.outcome(alone, _latency(queries, facets)),
+                judge.outcome(rescored.tolist(), _latency(queries, facets, trial.pages, depth)),
+                depth,
+                usage.share_used(facets),
+                judge.worst(alone, scores),
+            )
+        )
+    progress("Scoring", len(compressors) + 1, len(compressors) + 1)
+    exact = judge.outcome(judge.best, _latency(queries, trial.pages))
+    sizes = {name: len(members) for name, members in judge.slices.items()}
+    shape = trial.name, model, len(trial.pages), len(queries), k, _bytes(trial.pages)
+    return Evaluation(*shape, exact, setups, sizes, usage.concentration(trial.pages))
+
+
+class _Judge:
+    def __init__(self, trial: Trial, queries: list[Matrix], k: int) -> None:
+        self._trial, self._k = trial, k
+        self.exact = maxsim(queries, trial.pages)
+        self.best = top(self.exact, k)
+        self.slices = slices(trial.queries)
+        self._full = self._quality(self.best)
+
+    def outcome(self, rankings: list[list[int]], latency_ms: float) -> Outcome:
+        quality, gains = self._quality(rankings), self._trial.gains
+        recalls = gains and np.array([recall(*pair, self._k) for pair in zip(rankings, gains, strict=True)])
+        return Outcome(
+            bootstrap(quality) if gains else None,
+            bootstrap(np.asarray(recalls)) if gains else None,
+            bootstrap(self._agreements(rankings)),
+            bootstrap(quality, self._full),
+            {name: bootstrap(quality[members], self._full[members]) for name, members in self.slices.items()},
+            latency_ms,
+        )
+
+    def worst(self, rankings: list[list[int]], scores: Matrix) -> list[Miss]:
+        losses, titles = self._full - self._quality(rankings), self._trial.titles
+        ranks = (scores > scores[np.arange(len(scores)), [best[0] for best in self.best]][:, None]).sum(1) + 1
+        return [
+            Miss(
+                self._trial.queries[at].text,
+                float(losses[at]),
+                titles[self.best[at][0]],
+                int(ranks[at]),
+                titles[rankings[at][0]],
+            )
+            for at in np.lexsort((-ranks, -losses))[:_WORST]
+            if losses[at] > 0
+        ]
+
+    def _agreements(self, rankings: list[list[int]]) -> np.ndarray:
+        return np.array(list(map(agreement, rankings, self.best)))
+
+    def _quality(self, rankings: list[list[int]]) -> np.ndarray:
+        if not (gains := self._trial.gains):
+            return self._agreements(rankings)
+        return np.array([ndcg(*pair, self._k) for pair in zip(rankings, gains, strict=True)])
+
+
+def _bytes(pages: Sequence[Matrix]) -> float:
+    return statistics.fmean(page.nbytes for page in pages)
+
+
+def _latency(
+    queries: list[Matrix], scanned: Sequence[Matrix], originals: Sequence[Matrix] = (), depth: int = 0
+) -> float:
+    rows, starts, seconds = np.concatenate(scanned), np.cumsum([0, *map(len, scanned[:-1])]), []
+    for query in queries[:_TIMED_QUERIES]:
+        started = time.perf_counter()
+        best = np.argsort(-np.maximum.reduceat(query @ rows.T, starts, axis=1).sum(0))
+        maxsim([query], [originals[page] for page in best[:depth]])
+        seconds.append(time.perf_counter() - started)
+    return 1000 * statistics.median(seconds)

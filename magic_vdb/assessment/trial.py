@@ -1,0 +1,55 @@
+"""Encoded pages and queries to measure on."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from magic_vdb.documents import datasets, files
+from magic_vdb.documents.queries import Query
+from magic_vdb.encoders.cache import cached
+from magic_vdb.encoders.model import Model
+from magic_vdb.errors import FileError, SettingsError
+from magic_vdb.pages import Matrix
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    pages: Sequence[Matrix]
+    titles: Sequence[str]
+    queries: Sequence[Query]
+    """With their vectors."""
+    gains: Sequence[Mapping[int, float]] | None = None
+    """For each query, the labels of pages, by position."""
+    training: Sequence[Query] = ()
+    """Other queries, which may calibrate."""
+
+
+def labelled(path: Path, model: Model, split: str = "test") -> Trial:
+    found = datasets.read(path)
+    if not found.labels.get(split):
+        raise FileError(f"{path} has no {split} labels; it has {sorted(found.labels)}")
+    if model.name is None:
+        raise SettingsError("a labelled set must be encoded: name the model with --model")
+
+    def pages() -> list[Matrix]:
+        resolution = model.encoder.resolution
+        contents = found.pages(resolution is not None)
+        shown = (files.open_image(io.BytesIO(page), resolution) if resolution else page for page in contents)
+        return list(model.pages(shown, len(found.titles)))
+
+    # One parquet file may hold both the pages and the queries.
+    variant = "queries" * (found.query_files == found.page_files)
+    encoded = cached(model.name, variant, found.query_files, lambda: model.queries([q.text for q in found.queries]))
+    queries = [Query(query.text, rows, query.facts) for query, rows in zip(found.queries, encoded, strict=True)]
+    tested = found.labels[split]
+    texts = {queries[at].text for at in tested}
+    return Trial(
+        path.resolve().name,
+        cached(model.name, str(model.resolution or ""), found.page_files, pages),
+        found.titles,
+        [queries[at] for at in tested],
+        list(tested.values()),
+        [queries[at] for at in found.labels.get("train", ()) if queries[at].text not in texts],
+    )

@@ -1,0 +1,229 @@
+"""The commands that learn from queries: calibrate, evaluate and drift."""
+
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from magic_vdb.cli import terminal
+from magic_vdb.cli.options import (
+    DB_HELP,
+    BatchSize,
+    CalibrationFile,
+    Device,
+    Fields,
+    Json,
+    ModelName,
+    PageKey,
+    QueryFiles,
+    Resolution,
+)
+from magic_vdb.errors import SettingsError
+
+if TYPE_CHECKING:
+    from magic_vdb.encoders.model import Model
+
+commands = typer.Typer()
+
+Pages = Annotated[list[Path] | None, Option(help="Sample pages: documents, folders, npz or safetensors. Repeatable.")]
+Db = Annotated[str | None, Option(help=f"To take pages from a collection: {DB_HELP}")]
+Name = Annotated[str | None, Option(help="That collection's name.")]
+Sample = Annotated[int, Option(min=2, help="The most pages to take.")]
+
+_KEEPS = 0.1, 0.05, 0.02, 0.01
+_METHODS = "ward", "magic", "fit"
+
+
+@commands.command()
+def calibrate(
+    output: Annotated[Path, Argument(dir_okay=False, help="The file to write.")] = Path("calibration.safetensors"),
+    model: ModelName = None,
+    queries: QueryFiles = None,
+    pages: Pages = None,
+    db: Db = None,
+    collection: Name = None,
+    field: Fields = None,
+    page_key: PageKey = None,
+    sample: Sample = 100,
+    device: Device = None,
+    batch_size: BatchSize = 8,
+    resolution: Resolution = None,
+    as_json: Json = False,
+) -> None:
+    """Learn what queries look like. Without --queries, a bundled, model-written set is used."""
+    with terminal.plain_errors(as_json), terminal.progress() as progress:
+        from magic_vdb import Calibration
+        from magic_vdb.documents.queries import read as read_queries
+        from magic_vdb.encoders.model import Model
+        from magic_vdb.library import samples
+
+        if output.exists():
+            Calibration.load(output)  # Only a calibration is overwritten.
+        output.parent.mkdir(parents=True, exist_ok=True)
+        encoder, strata = Model(model, device, batch_size, resolution, progress), list(map(read_queries, queries or ()))
+        found = _pages(encoder, pages, db, collection, field, page_key, sample)
+        calibration = samples.calibrate(strata, list(found.values()), encoder)
+        calibration.save(output)
+    facts = {"file": str(output), "model": calibration.model, "pages": len(found), "method": calibration.method}
+    if as_json:
+        terminal.print_json(facts | {"scores": calibration.scores, "fingerprint": calibration.fingerprint})
+    else:
+        terminal.print_facts(facts | {"order kept": ", ".join(f"{m} {s:.3f}" for m, s in calibration.scores.items())})
+
+
+@commands.command()
+def evaluate(
+    dataset: Annotated[Path | None, Argument(exists=True, help="A BEIR folder, or ViDoRe's parquet files.")] = None,
+    model: ModelName = None,
+    queries: Annotated[list[Path] | None, Option(help="Without a labelled set: queries to score on.")] = None,
+    calibration: CalibrationFile = None,
+    method: Annotated[list[str] | None, Option(help="Repeatable. Default: ward, magic and fit.")] = None,
+    keep: Annotated[list[str] | None, Option(help="Repeatable, or with commas. Default: 0.1,0.05,0.02,0.01.")] = None,
+    k: Annotated[int, Option("--k", "-k", min=1, help="The depth of nDCG, recall and agreement.")] = 5,
+    target: Annotated[float, Option(min=0, max=1, help="The share of exact search's quality to keep.")] = 0.98,
+    report: Annotated[Path | None, Option(dir_okay=False, help="An HTML file to write.")] = None,
+    split: Annotated[str, Option(help="Which labels of a BEIR folder to score on.")] = "test",
+    pages: Pages = None,
+    db: Db = None,
+    collection: Name = None,
+    field: Fields = None,
+    page_key: PageKey = None,
+    sample: Sample = 2000,
+    device: Device = None,
+    batch_size: BatchSize = 8,
+    resolution: Resolution = None,
+    as_json: Json = False,
+) -> None:
+    """Measure what each method and budget costs, on a labelled set or on your own pages and queries."""
+    with terminal.plain_errors(as_json), terminal.progress() as progress:
+        from magic_vdb import Calibration
+        from magic_vdb.assessment import sweep, trial
+        from magic_vdb.compression import Compressor, CompressorSettings
+        from magic_vdb.documents import queries as query_files
+        from magic_vdb.encoders.model import Model
+        from magic_vdb.library import samples
+
+        if report:
+            from magic_vdb.assessment.report import html
+
+            report.parent.mkdir(parents=True, exist_ok=True)
+        grid: list[Any] = [
+            {"method": {"name": name}, "keep": share}
+            for name in terminal.split(method) or _METHODS
+            for share in terminal.split(keep) or _KEEPS
+        ]
+        wanted = [CompressorSettings(**settings) for settings in grid]
+        encoder, tokens = (
+            Model(model, device, batch_size, resolution, progress),
+            calibration and Calibration.load(calibration),
+        )
+        encoder.adopt(tokens.model if tokens else None, str(calibration))
+        if bool(dataset) == bool(queries) or (dataset and (pages or db)):
+            raise SettingsError("give either a labelled set, or --queries with --pages or --db and --collection")
+        if dataset:
+            data = trial.labelled(dataset, encoder, split)
+        else:
+            asked = [
+                replace(q, facts={**q.facts, "file": path.name})
+                for path in queries or ()
+                for q in query_files.read(path)
+            ]
+            found = _pages(encoder, pages, db, collection, field, page_key, sample)
+            encoded = [
+                replace(q, vectors=rows)
+                for q, rows in zip(asked, query_files.encoded(asked, encoder.queries), strict=True)
+            ]
+            data = trial.Trial(
+                collection or "your pages", list(found.values()), [f"page {key}" for key in found], encoded
+            )
+        if not tokens and any(settings.method.calibrated for settings in wanted):
+            tokens = samples.calibrate([list(data.training)] if data.training else [], data.pages, encoder)
+        compressors = [Compressor(tokens or None, **dict(settings)) for settings in wanted]
+        result = sweep.evaluate(data, compressors, k, encoder.name, progress)
+        if report:
+            report.write_text(html(result, target), "utf-8", errors="replace")
+
+    choices = {mode: result.smallest(target, rescored=mode == "rescored") for mode in ("rescored", "alone")}
+    if as_json:
+        chosen = {mode: setup and {"method": setup.method, "keep": setup.keep} for mode, setup in choices.items()}
+        terminal.print_json({**asdict(result), "target": target, "smallest": chosen})
+    else:
+        from magic_vdb.cli.results import show_evaluation
+
+        show_evaluation(result, target, choices)
+
+
+@commands.command()
+def drift(
+    calibration: Annotated[Path, Argument(help="The calibration in use.")],
+    queries: Annotated[list[Path], Option(help="Recent queries, as for calibrate. Repeatable.")],
+    keep: Annotated[float, Option(help="The budget in use.")] = 0.1,
+    pages: Pages = None,
+    db: Db = None,
+    collection: Name = None,
+    field: Fields = None,
+    page_key: PageKey = None,
+    sample: Sample = 200,
+    model: ModelName = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Compare recent queries with a calibration, and say whether a new one would do better."""
+    with terminal.plain_errors(as_json), terminal.progress() as progress:
+        from magic_vdb import Calibration, Compressor
+        from magic_vdb.assessment.drift import drift as measure
+        from magic_vdb.documents import queries as query_files
+        from magic_vdb.encoders.model import Model
+
+        tokens, encoder = Calibration.load(calibration), Model(model, device, progress=progress)
+        encoder.adopt(tokens.model, str(calibration))
+        settings, asked = (
+            Compressor(tokens, keep=keep).settings,
+            [q for path in queries for q in query_files.read(path)],
+        )
+        found = _pages(encoder, pages, db, collection, field, page_key, sample)
+        result = measure(tokens, query_files.encoded(asked, encoder.queries), list(found.values()), settings)
+    if as_json:
+        terminal.print_json(asdict(result))
+        return
+    gain = result.gain
+    terminal.print_facts(
+        {
+            "familiarity": f"{result.familiarity:.3f}, against {result.usual_familiarity:.3f} for its own queries",
+            "order kept": f"{result.quality.mean:.3f} now, {result.rebuilt_quality.mean:.3f} if calibrated again",
+            "gain": f"{gain.mean:+.3f} (95%: {gain.low:+.3f} to {gain.high:+.3f})",
+            "verdict": "rebuilding would help: calibrate on these queries, and run `magic-vdb migrate --rebuild`"
+            if result.rebuild
+            else "rebuilding would not help measurably",
+        }
+    )
+
+
+def _pages(
+    model: "Model",
+    paths: list[Path] | None,
+    db: str | None,
+    collection: str | None,
+    fields: list[str] | None,
+    page_key: list[str] | None,
+    count: int,
+) -> dict[Any, Any]:
+    from magic_vdb.library import samples
+    from magic_vdb.store import HookOptions, open_database
+
+    if paths and not (db or collection):
+        found = dict(enumerate(samples.from_files(paths, model, count)))
+    elif db and collection and not paths:
+        options = HookOptions.among(
+            {"compressor": None, "fields": fields or None, "page_key": terminal.split(page_key) or ()}
+        )
+        with closing(open_database(db)) as database:
+            found = samples.from_collection(database, collection, options, model, count)
+    else:
+        raise SettingsError("sample pages are needed: give either --pages, or --db and --collection")
+    if not found:
+        raise SettingsError("there are no pages there")
+    return found

@@ -1,0 +1,23 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+DB_HELP = "KIND:LOCATION, such as qdrant:./store, qdrant:http://localhost:6333 or milvus:./pages.db."
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Db = Annotated[str, Option(help=DB_HELP)]
+Name = Annotated[str, Option("--collection", help="The collection's name.")]
+ModelName = Annotated[str | None, Option("--model", help="A hub name or a folder. Default: the one that is recorded.")]
+Device = Annotated[str | None, Option(help="A torch device for the model. Default: the best one at hand.")]
+BatchSize = Annotated[int, Option(min=1, help="Inputs for each forward pass.")]
+Resolution = Annotated[int | None, Option(min=64, max=8192, help="Visual models: a page's longer side. Default: 1600.")]
+CalibrationFile = Annotated[Path | None, Option(help="A file from `magic-vdb calibrate`.")]
+QueryFiles = Annotated[
+    list[Path] | None,
+    Option(help="Queries to calibrate on: txt, CSV, JSONL, npz or safetensors. Each file gets an equal share."),
+]
+PageKey = Annotated[list[str] | None, Option(help="Milvus: the column that names a row's page. Repeatable.")]
+Fields = Annotated[list[str] | None, Option(help="A field that holds pages, where there are several.")]

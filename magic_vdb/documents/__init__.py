@@ -1,0 +1,1 @@
+"""Read users' files: documents, tables of queries, encoded vectors and labelled sets."""

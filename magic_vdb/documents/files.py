@@ -1,0 +1,125 @@
+"""PDFs, images and text files, as pages of text or of pixels."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from magic_vdb.documents.text import read_text
+from magic_vdb.errors import FileError, needs_extra
+
+IMAGES = ".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif"
+TEXTS = ".txt", ".md", ".rst"
+SUFFIXES = ".pdf", *IMAGES, *TEXTS
+
+MAX_BYTES = 2**30
+MAX_TEXT_BYTES = 2**26
+MAX_PAGES = 10_000
+MAX_PIXELS = 80_000_000
+RESOLUTION = 1600
+"""The default for a rendered page's longer side, in pixels: about 140 dpi on A4."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One page of a file."""
+
+    number: int
+    text: str
+    image: Any = None
+
+
+def walk(paths: Iterable[Path]) -> list[Path]:
+    """Each file that was named, and the documents in each folder, leaving out hidden ones."""
+    found: dict[Path, None] = {}
+    for path in paths:
+        if not path.exists():
+            raise FileError(f"there is no file or folder {path}")
+        inside = (
+            file
+            for file in sorted(path.rglob("*"))
+            if file.suffix.lower() in SUFFIXES and file.is_file()
+            if not any(part.startswith(".") for part in file.relative_to(path).parts)
+        )
+        found |= dict.fromkeys(map(Path.resolve, inside if path.is_dir() else [path]))
+    if not found:
+        raise FileError(f"there are no files that end in {', '.join(SUFFIXES)} in {', '.join(map(str, paths))}")
+    return list(found)
+
+
+def check(path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise FileError(f"{path} must end in one of {', '.join(SUFFIXES)}")
+    if (size := path.stat().st_size) > (limit := MAX_TEXT_BYTES if suffix in TEXTS else MAX_BYTES):
+        raise FileError(f"{path} has {size:,} bytes, past the limit of {limit:,}: split it")
+
+
+def sheets(path: Path, resolution: int | None, only: int | None = None) -> Iterator[Sheet]:
+    """With a `resolution` they have images, for a visual model. `only` picks one page, from 1."""
+    check(path)
+    suffix = path.suffix.lower()
+    if suffix == ".pdf":
+        yield from _pdf(path, resolution, only)
+    elif suffix in TEXTS:
+        yield from _text(path, resolution, only)
+    elif resolution is None:
+        raise FileError(f"{path} is an image, which a text model cannot read")
+    else:
+        yield from _images(path, resolution, only)
+
+
+def open_image(source: Any, resolution: int) -> Any:
+    """The first frame of a file or a stream."""
+    return next(_images(source, resolution, 1)).image
+
+
+def _numbers(path: Path, count: int, only: int | None) -> range:
+    if count > MAX_PAGES:
+        raise FileError(f"{path} has {count:,} pages, past the limit of {MAX_PAGES:,}: split it")
+    return range(1, count + 1) if only is None else range(only, min(only, count) + 1)
+
+
+def _pdf(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
+    with needs_extra("encoders"):
+        import pypdfium2
+    with _unreadable(path, pypdfium2.PdfiumError), closing(pypdfium2.PdfDocument(path)) as document:
+        for number in _numbers(path, len(document), only):
+            with closing(document[number - 1]) as page:
+                image = page.render(scale=resolution / max(page.get_size())).to_pil() if resolution else None
+                # PDFium writes a hyphen that breaks a line as one of these.
+                text = page.get_textpage().get_text_bounded().replace("\x02", "").replace("\ufffe", "")
+            yield Sheet(number, text, image)
+
+
+def _images(path: Any, resolution: int, only: int | None) -> Iterator[Sheet]:
+    with needs_extra("encoders"):
+        from PIL import Image, ImageOps
+    with _unreadable(path, OSError, SyntaxError, Image.DecompressionBombError), Image.open(path) as file:
+        # Only a TIFF's frames are pages.
+        for number in _numbers(path, getattr(file, "n_frames", 1) if file.format == "TIFF" else 1, only):
+            file.seek(number - 1)
+            if file.width * file.height > MAX_PIXELS:
+                raise FileError(f"{path} is {file.width:,} by {file.height:,}, past the limit of {MAX_PIXELS:,} pixels")
+            frame = ImageOps.exif_transpose(file)
+            # Converting would clip 16-bit grey to white, and turn what is transparent black.
+            frame = (frame.point(lambda value: value / 256) if frame.mode.startswith("I;16") else frame).convert("RGBA")
+            frame.thumbnail((resolution, resolution))
+            yield Sheet(number, "", Image.alpha_composite(Image.new("RGBA", frame.size, "white"), frame).convert("RGB"))
+
+
+def _text(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
+    if resolution is not None:
+        raise FileError(f"{path} is text, and a visual model reads pages: print it to a PDF")
+    pages = read_text(path).split("\f")
+    yield from (Sheet(number, pages[number - 1]) for number in _numbers(path, len(pages), only))
+
+
+@contextmanager
+def _unreadable(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        cause = "is encrypted" if "password" in str(error).lower() else f"is broken: {error}"
+        raise FileError(f"{path} {cause}") from error

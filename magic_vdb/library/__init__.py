@@ -1,0 +1,1 @@
+"""From files to answers: indexing documents, searching them, and calibrating on them."""

@@ -1,0 +1,130 @@
+"""`magic-vdb index`: files into a collection, skipping those that have not changed."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from magic_vdb.documents import files
+from magic_vdb.encoders.model import Model
+from magic_vdb.errors import FileError, PageError, SettingsError
+from magic_vdb.library.passages import passages
+from magic_vdb.store import Catalog, Collection, Database, HookOptions, Page
+
+FIELD = "vectors"
+TEXT_KEY = "text"
+
+_MOST_TEXT = 8000
+_PAGES_A_WRITE = 32
+
+
+@dataclass
+class Indexed:
+    added: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    pages: int = 0
+    """That were written. A long page counts once for each part."""
+
+
+def opened(database: Database, name: str, model: Model) -> Collection | None:
+    """None if there is no such collection yet."""
+    if database.server.describe(name) is None:
+        return None
+    collection = Catalog(HookOptions.among({"compressor": None}), advise=False).find(
+        database.server, name, writing=False
+    )
+    if collection is None:
+        raise SettingsError(f"{name!r} has no facets: run `magic-vdb migrate`, or name another collection")
+    model.adopt(collection.manifest.model, repr(name))
+    database.load(collection.name)
+    return collection
+
+
+def page_id(path: Path, position: int) -> int:
+    """The same for a file's nth passage on every run. It fits both databases' integers."""
+    return int.from_bytes(hashlib.blake2b(b"%d:%b" % (position, os.fsencode(path)), digest_size=8).digest()) >> 1
+
+
+def index(database: Database, collection: Collection, model: Model, paths: Sequence[Path]) -> Indexed:
+    if list(collection.manifest.fields) != [FIELD]:
+        raise SettingsError(f"{collection.name!r} was not made by `magic-vdb index`: name another collection")
+    result, indexer = Indexed(), _Indexer(database, collection, model)
+    for done, path in enumerate(paths):
+        model.progress("Indexing files", done, len(paths))
+        try:
+            indexer.add(path, result)
+        except (FileError, PageError) as error:
+            result.failed[_shown(path)] = str(error) if isinstance(error, FileError) else f"{path}: {error}"
+    indexer.flush()
+    model.progress("Indexing files", len(paths), len(paths))
+    return result
+
+
+class _Indexer:
+    """A file's first passage is written last and says which content it is of, so a run that stops leaves none done."""
+
+    def __init__(self, database: Database, collection: Collection, model: Model) -> None:
+        self._database, self._name, self._model = database, collection.name, model
+        self._store = database.server.store(collection)
+        self._waiting: list[Page] = []
+
+    def add(self, path: Path, result: Indexed) -> None:
+        digest, head = self._digest(path), page_id(path, 0)
+        old = self._store.read("facets", [head], vectors=False).get(head)
+        if old and old.payload.get("digest") == digest:
+            result.unchanged.append(_shown(path))
+            return
+        # All of it is encoded first, so that a file which breaks halfway leaves its earlier pages as they were.
+        pages = list(self._encoded(path, digest))
+        if old:
+            self._database.delete(self._name, [head])
+        self._delete_from(path, max(1, len(pages)))
+        self._waiting += [*pages[1:], *pages[:1]]
+        if len(self._waiting) >= _PAGES_A_WRITE or old:
+            self.flush()
+        (result.replaced if old else result.added).append(_shown(path))
+        result.pages += len(pages)
+
+    def flush(self) -> None:
+        while some := self._waiting[:_PAGES_A_WRITE]:
+            self._database.write(self._name, some)
+            del self._waiting[:_PAGES_A_WRITE]
+
+    def _digest(self, path: Path) -> str:
+        try:
+            files.check(path)
+            with path.open("rb") as file:
+                return f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}:{self._model.resolution or ''}"
+        except OSError as error:
+            raise FileError(f"{path} cannot be read: {error.strerror}") from error
+
+    def _encoded(self, path: Path, digest: str) -> Iterator[Page]:
+        encoder, position = self._model.encoder, 0
+        left = passages(path, encoder)
+        while some := list(islice(left, _PAGES_A_WRITE)):
+            for passage, vectors in zip(some, encoder.encode_pages([one.content for one in some]), strict=True):
+                payload = {"file": _shown(path), "page": passage.page, "digest": digest}
+                yield Page(page_id(path, position), {FIELD: vectors}, payload | {TEXT_KEY: passage.text[:_MOST_TEXT]})
+                position += 1
+            self._model.progress("Passages of this file", position, None)
+
+    def _delete_from(self, path: Path, start: int) -> None:
+        """Passages are numbered without gaps, and go from the last, so that a stopped run leaves none out of reach."""
+        stale: list[int] = []
+        while found := self._store.read(
+            "facets", [page_id(path, start + len(stale) + step) for step in range(_PAGES_A_WRITE)], vectors=False
+        ):
+            stale += [page_id(path, start + len(stale) + step) for step in range(_PAGES_A_WRITE)]
+            if len(found) < _PAGES_A_WRITE:
+                break
+        for end in range(len(stale), 0, -_PAGES_A_WRITE):
+            self._database.delete(self._name, stale[end - _PAGES_A_WRITE : end])
+
+
+def _shown(path: Path) -> str:
+    """A file's name need not be valid Unicode, but a payload must."""
+    return os.fsencode(path).decode(errors="replace")
