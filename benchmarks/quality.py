@@ -11,6 +11,8 @@ import typer
 
 from benchmarks import beir
 from magic_vdb import Calibration, Compressor
+from magic_vdb.assessment import report, sweep, trial
+from magic_vdb.encoders.model import Model
 from magic_vdb.evaluation import maxsim, ndcg, top
 from magic_vdb_qdrant import QdrantClient
 from tests.qdrant.shapes import multi
@@ -19,12 +21,18 @@ from tests.rigs import qdrant as rig
 KEEPS = (0.1, 0.05, 0.02)
 
 
-def main(folder: Path, methods: bool = True, hook: bool = True) -> None:
+def main(folder: Path, methods: bool = True, hook: bool = True, plot: Path | None = None) -> None:
     data = beir.load(folder)
     started = time.perf_counter()
     calibration = data.calibrate()
     print(f"{folder.name}: {len(data.pages)} pages, {len(data.test.queries)} test queries")
     print(f"calibration took {time.perf_counter() - started:.0f} s and chose {calibration.method}")
+    if plot:
+        grid = [
+            Compressor(calibration, keep=keep, method=m) for m in ("ward", "magic", "fit") for keep in (*KEEPS, 0.01)
+        ]
+        result = sweep.evaluate(trial.labelled(folder, Model(beir.MODEL)), grid, 5, beir.MODEL)
+        plot.write_text(report.quality_plot(result))
     if methods:
         facets_alone(data, calibration)
     if hook:

@@ -21,6 +21,8 @@ from magic_vdb.store.shortlist import Shortlist
 
 _TIMED_QUERIES = 15
 _WORST = 10
+_TELLING = 4
+"""Rescoring is a fair trial when there are this many pages for each candidate."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,16 @@ class Evaluation:
     """The share of MaxSim's picks that goes to the most picked 0%, 1%, ... 100% of a page's patches."""
 
     def smallest(self, target: float, *, rescored: bool) -> Setup | None:
-        """The smallest budget whose lower bound meets the target."""
-        bounds = [(setup, (setup.rescored if rescored else setup.alone).kept) for setup in self.setups]
-        meeting = [
-            (setup.bytes_per_page, -kept.mean, at) for at, (setup, kept) in enumerate(bounds) if kept.low >= target
-        ]
-        return self.setups[min(meeting)[2]] if meeting else None
+        """The smallest budget whose lower bound meets the target, with the method that ranks best at that size."""
+        # Rescoring every page meets any target, and says nothing about the facets.
+        telling = [setup for setup in self.setups if not rescored or setup.depth < self.pages] or self.setups
+        meeting = [setup for setup in telling if (setup.rescored if rescored else setup.alone).kept.low >= target]
+        return min(meeting, key=lambda setup: (setup.bytes_per_page, -setup.alone.kept.mean), default=None)
+
+    def caveat(self, setup: Setup) -> str:
+        if self.pages >= _TELLING * setup.depth:
+            return ""
+        return f"It rescores {min(setup.depth, self.pages):,} of only {self.pages:,} pages, so more may keep less."
 
 
 def evaluate(

@@ -43,7 +43,7 @@ def index(
 
         found, encoder = files.walk(paths), Model(model, device, batch_size, resolution, progress)
         strata, tokens = list(map(read_queries, queries or ())), Calibration.load(calibration) if calibration else None
-        encoder.adopt(tokens and tokens.model, str(calibration))
+        encoder.adopt(tokens.model if tokens else None, str(calibration))
         Compressor(keep=keep)  # A bad budget is refused before the slow work.
         with closing(open_database(db, HookOptions(compressor=Compressor()))) as database:
             if target := indexing.opened(database, collection, encoder):

@@ -49,7 +49,7 @@ def _plain(name: str) -> str:
 
 
 def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Record]]:
-    whole = path.suffix.lower() == ".json" and text.lstrip().startswith("[")
+    whole = text.lstrip().startswith("[")
     for number, line in enumerate([text] if whole else io.StringIO(text, newline=None), 1):
         try:
             parsed = json.loads(line) if line.strip() else []

@@ -108,7 +108,7 @@ def test_drift_tells_new_subjects_from_more_of_the_same(arrays, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("q.txt", "\ufefffirst, really\r\n\r\n  café \r\n"),
+        ("q.txt", "\ufefffirst,\xa0really\r\n\r\n  café \r\n"),
         ("q.csv", 'id,Query\n1,"first, really"\n,\n2,café\n'),
         ("q.CSV", "Export of March\n\nid; QUESTION ;lang\n1;first, really;en\n2;café\n"),
         ("q.csv", "text\nfirst, really\ncafé"),
