@@ -23,6 +23,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The Milvus server is busy even when idle, so one worker runs all of its tests."""
+    for item in items:
+        if "old-rows" in item.name:
+            item.add_marker(pytest.mark.xdist_group("old-milvus"))
+
+
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
     monkeypatch.setattr(coverage, "_REST", 0)

@@ -17,7 +17,7 @@ from tests import data
 @pytest.mark.parametrize("kind", ["qdrant", "milvus"])
 def test_an_operators_whole_day(kind, tmp_path, calibration):
     address, pages = f"{kind}:{tmp_path}/pages.db", data.pages(9)
-    database = open_database(address)
+    database = open_database(address, create=True)
     database.create("c", "page", data.DIM)
     database.write("c", [Page(key, {"page": page}, {"title": "[red]"}) for key, page in enumerate(pages)])
     database.close()

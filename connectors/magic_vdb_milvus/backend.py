@@ -11,6 +11,7 @@ import grpc
 from pymilvus import MilvusException
 from pymilvus.client.types import LoadState
 
+from magic_vdb.store.batching import by_bytes
 from magic_vdb.store.bridge import Blocking
 from magic_vdb_milvus.expressions import all_of, literal
 
@@ -87,17 +88,7 @@ class Backend(Blocking):
 
 def split(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Runs of rows that each fit one request."""
-    run: list[Row] = []
-    used = 0
-    for row in rows:
-        size = sum(map(_bytes, row.values()))
-        if run and used + size > REQUEST_BYTES:
-            yield run
-            run, used = [], 0
-        run.append(row)
-        used += size
-    if run:
-        yield run
+    return by_bytes(rows, lambda row: sum(map(_bytes, row.values())), REQUEST_BYTES)
 
 
 def joined(replies: Iterable[Any]) -> Any:

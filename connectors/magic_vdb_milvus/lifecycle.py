@@ -85,7 +85,7 @@ def drop_index(call: Call) -> Any:
 
 
 def load(call: Call) -> Any:
-    result = _forward_and_forget(call)
+    result = call.forward_and_forget()
     _catch_up(call)
     return result
 
@@ -118,7 +118,7 @@ def rename_collection(call: Call) -> Any:
     moves = {name: new + name.removeprefix(old) for name in ours}
     if not call.args.get("target_db") and (taken := [name for name in moves.values() if call.server.describe(name)]):
         raise ManifestError(f"{new!r} needs the name {taken[0]!r}, which another collection has")
-    result = _forward_and_forget(call)
+    result = call.forward_and_forget()
     for before, after in moves.items():
         call.forward(old_name=before, new_name=after)
     return result
@@ -145,7 +145,7 @@ def _on_both(
 
     def handle(call: Call) -> Any:
         collection = call.collection(writing=True)
-        result = _forward_and_forget(call) if "field" in call.method else call.forward()
+        result = call.forward_and_forget() if "field" in call.method else call.forward()
         if collection and collection.manifest.keep_originals and (changes := applies(call, collection)):
             call.forward(collection_name=collection.holder.name, **({} if changes is True else changes))
         return result
@@ -169,14 +169,6 @@ def _is_copied(call: Call, collection: Collection) -> bool:
 
 def _is_copied_column(collection: Collection, name: str | None) -> bool:
     return name in collection.holder.columns and name != collection.source.schema.primary
-
-
-def _forward_and_forget(call: Call) -> Any:
-    """Aliases need no twin on the facets, as a name is resolved before its facets are looked for."""
-    try:
-        return call.forward()
-    finally:
-        call.catalog.forget()
 
 
 def _create_originals(call: Call, table: Table, manifest: Manifest) -> Any:
@@ -243,6 +235,6 @@ HANDLERS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("add_collection_field", "alter_collection_field", "drop_collection_field"), _on_both(_is_copied)),
     **dict.fromkeys(
         ("create_alias", "alter_alias", "drop_alias", "use_database", "using_database", "release_partitions"),
-        _forward_and_forget,
+        Call.forward_and_forget,
     ),
 }

@@ -91,7 +91,7 @@ def first_stage(call: Call, rankings: list[Ranking], wanted: int, pool: int) -> 
 
 def _uncompressed(call: Call) -> Collection:
     """A collection without facets, seen as one whose facets are not yet live."""
-    source, options = call.catalog.entry(call.server, call.name).source, call.catalog.options
+    source, options = call.server.resolve(call.name), call.catalog.options
     if source is None:
         raise SettingsError(f"there is no collection {call.name!r}")
     chosen = options.model_copy(

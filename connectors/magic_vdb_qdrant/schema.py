@@ -78,14 +78,6 @@ def delete_vector_name(call: Call) -> Any:
     return result
 
 
-def _forward_and_forget(call: Call) -> Any:
-    """Aliases need no twin on the facets, as a name is resolved before its facets are looked for."""
-    try:
-        return call.forward()
-    finally:
-        call.catalog.forget()
-
-
 def _on_both(call: Call) -> Any:
     collection = call.collection(writing=True)
     result = call.forward()
@@ -170,6 +162,6 @@ HANDLERS: dict[str, Callable[[Call], Any]] = {
     "delete_collection": _delete,
     "delete_vector_name": delete_vector_name,
     "cluster_collection_update": cluster_collection_update,
-    **dict.fromkeys(("create_vector_name", "update_collection_aliases"), _forward_and_forget),
+    **dict.fromkeys(("create_vector_name", "update_collection_aliases"), Call.forward_and_forget),
     **dict.fromkeys(("create_payload_index", "delete_payload_index", "create_shard_key", "delete_shard_key"), _on_both),
 }

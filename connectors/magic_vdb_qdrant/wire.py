@@ -11,6 +11,7 @@ from qdrant_client.conversions.conversion import GrpcToRest, RestToGrpc
 
 from magic_vdb.pages import Matrix
 from magic_vdb.store import Page, PageId
+from magic_vdb.store.batching import by_bytes
 from magic_vdb_qdrant.backend import Backend
 from magic_vdb_qdrant.points import Point, point_id
 
@@ -24,18 +25,12 @@ _JSON_PAGES_A_READ = 12
 def split(backend: Backend, points: Iterable[Point]) -> Iterator[list[Point]]:
     """Runs of points that each fit one request."""
     float_bytes = 4 if backend.transport == "grpc" else _JSON_FLOAT_BYTES
-    run: list[Point] = []
-    used = 0
-    for point in points:
+
+    def size(point: Point) -> int:
         floats = sum(map(_floats, (*point.page.vectors.values(), *point.others.values())))
-        size = floats * float_bytes + len(json.dumps(point.page.payload)) + 100
-        if run and used + size > REQUEST_BYTES:
-            yield run
-            run, used = [], 0
-        run.append(point)
-        used += size
-    if run:
-        yield run
+        return floats * float_bytes + len(json.dumps(point.page.payload)) + 100
+
+    return by_bytes(points, size, REQUEST_BYTES)
 
 
 def structs(backend: Backend, points: Iterable[Point]) -> list[Any]:

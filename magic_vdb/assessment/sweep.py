@@ -21,6 +21,7 @@ from magic_vdb.store.shortlist import Shortlist
 
 _TIMED_QUERIES = 15
 _WORST = 10
+_FEWEST_QUERIES = 20
 _TELLING = 4
 """Rescoring is a fair trial when there are this many pages for each candidate."""
 
@@ -75,12 +76,23 @@ class Evaluation:
     demand: list[float]
     """The share of MaxSim's picks that goes to the most picked 0%, 1%, ... 100% of a page's patches."""
 
+    @property
+    def doubt(self) -> str:
+        """Why these figures cannot support a choice, if they cannot."""
+        if self.pages < _TELLING * self.k or self.queries < _FEWEST_QUERIES:
+            return f"Choosing a budget takes at least {_TELLING * self.k} pages and {_FEWEST_QUERIES} queries."
+        return "Exact search finds no labelled page: check the labels." * (not self.exact.kept.mean)
+
     def smallest(self, target: float, *, rescored: bool) -> Setup | None:
         """The smallest budget whose lower bound meets the target, with the method that ranks best at that size."""
         # Rescoring every page meets any target, and says nothing about the facets.
         telling = [setup for setup in self.setups if not rescored or setup.depth < self.pages] or self.setups
         meeting = [setup for setup in telling if (setup.rescored if rescored else setup.alone).kept.low >= target]
-        return min(meeting, key=lambda setup: (setup.bytes_per_page, -setup.alone.kept.mean), default=None)
+        return (
+            None
+            if self.doubt
+            else min(meeting, key=lambda setup: (setup.bytes_per_page, -setup.alone.kept.mean), default=None)
+        )
 
     def caveat(self, setup: Setup) -> str:
         if self.pages >= _TELLING * setup.depth:

@@ -27,6 +27,7 @@ def index(
     calibration: CalibrationFile = None,
     queries: QueryFiles = None,
     keep_originals: Annotated[bool, Option(help="Keep the full vectors too, for exact scores.")] = True,
+    prune: Annotated[bool, Option("--prune", help="Remove files that are no longer in these folders.")] = False,
     device: Device = None,
     batch_size: BatchSize = 8,
     resolution: Resolution = None,
@@ -45,32 +46,44 @@ def index(
         strata, tokens = list(map(read_queries, queries or ())), Calibration.load(calibration) if calibration else None
         encoder.adopt(tokens.model if tokens else None, str(calibration))
         Compressor(keep=keep)  # A bad budget is refused before the slow work.
-        with closing(open_database(db, HookOptions(compressor=Compressor()))) as database:
+        with closing(open_database(db, HookOptions(compressor=Compressor()), create=True)) as database:
             if target := indexing.opened(database, collection, encoder):
-                stored = target.manifest.compressor
-                if keep not in (None, stored.keep) or method not in (None, stored.method.name):
+                stored, used = target.manifest.compressor, target.manifest.calibration
+                others = {
+                    "--keep": keep not in (None, stored.keep),
+                    "--method": method not in (None, stored.method.name),
+                    "--calibration": tokens and used and tokens.named(encoder.name).fingerprint != used,
+                    "--no-keep-originals": target.manifest.keep_originals and not keep_originals,
+                }
+                if other := next(filter(others.__getitem__, others), None):
                     raise SettingsError(
-                        f"{collection!r} uses {stored.method.name} at keep {stored.keep}: change that with `magic-vdb "
-                        "migrate --rebuild`"
+                        f"{other} differs from how {collection!r} was made ({stored.method.name} at keep "
+                        f"{stored.keep}): change that with `magic-vdb migrate --rebuild`, or `finalize`"
                     )
+                if strata:
+                    typer.echo(f"{collection!r} is calibrated already, so --queries has no effect", err=True)
             else:
-                if not (sample := samples.from_files(found, encoder, 1 if tokens else _SAMPLE_PAGES, strict=False)):
-                    samples.from_files(found, encoder, 1)  # It raises the cause.
-                    raise SettingsError("these files have nothing to index")
+                if not (sample := list(samples.from_files(found, encoder, _SAMPLE_PAGES).values())):
+                    raise SettingsError("these files have no text: scans need OCR or a visual model")
                 tokens = tokens.named(encoder.name) if tokens else samples.calibrate(strata, sample, encoder)
                 compressor = Compressor(tokens, keep=keep, method=method)
                 options = {"keep_originals": keep_originals, "skip_payload": indexing.TEXT_KEY}
                 database.hook(HookOptions.among({"compressor": compressor, **options}))
                 database.create(collection, indexing.FIELD, sample[0].shape[1])
+                if encoder.encoder.resolution:
+                    database.server.note(collection, indexing.RESOLUTION_KEY, str(encoder.encoder.resolution))
                 target = indexing.opened(database, collection, encoder)
             assert target
             result = indexing.index(database, target, encoder, found)
+            result.removed = indexing.prune(database, target, paths, found) if prune else []
 
     if as_json:
         terminal.print_json({"ok": not result.failed, **asdict(result)})
     else:
-        counts = {kind: len(getattr(result, kind)) for kind in ("added", "replaced", "unchanged", "failed")}
+        counts = {kind: len(getattr(result, kind)) for kind in ("added", "replaced", "unchanged", "removed", "failed")}
         typer.echo(f"files: {', '.join(f'{n:,} {kind}' for kind, n in counts.items())}; {result.pages:,} pages written")
+        for file, numbers in result.blank.items():
+            typer.echo(terminal.printable(f"no text on page {', '.join(map(str, numbers))} of {file}"), err=True)
     for cause in result.failed.values():
         typer.echo(f"error: {terminal.printable(cause)}", err=True)
     raise typer.Exit(bool(result.failed))

@@ -136,9 +136,7 @@ def evaluate(
                 replace(q, vectors=rows)
                 for q, rows in zip(asked, query_files.encoded(asked, encoder.queries), strict=True)
             ]
-            data = trial.Trial(
-                collection or "your pages", list(found.values()), [f"page {key}" for key in found], encoded
-            )
+            data = trial.Trial(collection or "your pages", list(found.values()), list(found), encoded)
         if not tokens and any(settings.method.calibrated for settings in wanted):
             tokens = samples.calibrate([list(data.training)] if data.training else [], data.pages, encoder)
         compressors = [Compressor(tokens or None, **dict(settings)) for settings in wanted]
@@ -149,7 +147,7 @@ def evaluate(
     choices = {mode: result.smallest(target, rescored=mode == "rescored") for mode in ("rescored", "alone")}
     if as_json:
         chosen = {mode: setup and {"method": setup.method, "keep": setup.keep} for mode, setup in choices.items()}
-        terminal.print_json({**asdict(result), "target": target, "smallest": chosen})
+        terminal.print_json({**asdict(result), "target": target, "smallest": chosen, "doubt": result.doubt or None})
     else:
         from magic_vdb.cli.results import show_evaluation
 
@@ -215,7 +213,7 @@ def _pages(
     from magic_vdb.store import HookOptions, open_database
 
     if paths and not (db or collection):
-        found = dict(enumerate(samples.from_files(paths, model, count)))
+        found = samples.from_files(paths, model, count)
     elif db and collection and not paths:
         options = HookOptions.among(
             {"compressor": None, "fields": fields or None, "page_key": terminal.split(page_key) or ()}

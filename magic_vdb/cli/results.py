@@ -34,6 +34,8 @@ def show_evaluation(result: Evaluation, target: float, choices: Mapping[str, Set
     console.print(table)
     console.print(f"\n{result.pages:,} pages, {result.queries:,} queries. The smallest budget that keeps {target:.1%}:")
     print_facts({mode: f"{s.method} at keep {s.keep}" if s else "none of these" for mode, s in choices.items()})
+    if result.doubt:
+        console.print(result.doubt)
     if (rescored := choices["rescored"]) and (caveat := result.caveat(rescored)):
         console.print(caveat.replace("It", "The first", 1))
 

@@ -1,10 +1,13 @@
 """PDFs, images and text files, as pages of text or of pixels."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from magic_vdb.documents.text import read_text
 from magic_vdb.errors import FileError, needs_extra
@@ -70,6 +73,20 @@ def sheets(path: Path, resolution: int | None, only: int | None = None) -> Itera
         yield from _images(path, resolution, only)
 
 
+def count(path: Path) -> int:
+    """A PDF's pages, without reading them. Any other file counts as one."""
+    check(path)
+    if path.suffix.lower() != ".pdf":
+        return 1
+    with _opened_pdf(path) as document:
+        return len(_numbers(path, len(document), None))
+
+
+def shown(path: Path) -> str:
+    """A file's name need not be valid Unicode, but a payload must."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def open_image(source: Any, resolution: int) -> Any:
     """The first frame of a file or a stream."""
     return next(_images(source, resolution, 1)).image
@@ -81,10 +98,16 @@ def _numbers(path: Path, count: int, only: int | None) -> range:
     return range(1, count + 1) if only is None else range(only, min(only, count) + 1)
 
 
-def _pdf(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
+@contextmanager
+def _opened_pdf(path: Path) -> Iterator[Any]:
     with needs_extra("encoders"):
         import pypdfium2
-    with _unreadable(path, pypdfium2.PdfiumError), closing(pypdfium2.PdfDocument(path)) as document:
+    with _unreadable(path), closing(pypdfium2.PdfDocument(path)) as document:
+        yield document
+
+
+def _pdf(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
+    with _opened_pdf(path) as document:
         for number in _numbers(path, len(document), only):
             with closing(document[number - 1]) as page:
                 image = page.render(scale=resolution / max(page.get_size())).to_pil() if resolution else None
@@ -96,7 +119,7 @@ def _pdf(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet
 def _images(path: Any, resolution: int, only: int | None) -> Iterator[Sheet]:
     with needs_extra("encoders"):
         from PIL import Image, ImageOps
-    with _unreadable(path, OSError, SyntaxError, Image.DecompressionBombError), Image.open(path) as file:
+    with _unreadable(path), Image.open(path) as file:
         # Only a TIFF's frames are pages.
         for number in _numbers(path, getattr(file, "n_frames", 1) if file.format == "TIFF" else 1, only):
             file.seek(number - 1)
@@ -104,7 +127,9 @@ def _images(path: Any, resolution: int, only: int | None) -> Iterator[Sheet]:
                 raise FileError(f"{path} is {file.width:,} by {file.height:,}, past the limit of {MAX_PIXELS:,} pixels")
             frame = ImageOps.exif_transpose(file)
             # Converting would clip 16-bit grey to white, and turn what is transparent black.
-            frame = (frame.point(lambda value: value / 256) if frame.mode.startswith("I;16") else frame).convert("RGBA")
+            if frame.mode.startswith("I;16"):
+                frame = Image.fromarray((np.asarray(frame) >> 8).astype(np.uint8))
+            frame = frame.convert("RGBA")
             frame.thumbnail((resolution, resolution))
             yield Sheet(number, "", Image.alpha_composite(Image.new("RGBA", frame.size, "white"), frame).convert("RGB"))
 
@@ -117,9 +142,12 @@ def _text(path: Path, resolution: int | None, only: int | None) -> Iterator[Shee
 
 
 @contextmanager
-def _unreadable(path: Path, *errors: type[Exception]) -> Iterator[None]:
+def _unreadable(path: Path) -> Iterator[None]:
+    """Decoders raise errors of every type on a damaged file."""
     try:
         yield
-    except errors as error:
+    except FileError:
+        raise
+    except Exception as error:
         cause = "is encrypted" if "password" in str(error).lower() else f"is broken: {error}"
         raise FileError(f"{path} {cause}") from error

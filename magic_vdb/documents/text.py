@@ -21,6 +21,8 @@ def read_text(path: Path) -> str:
     """A legacy encoding could only be guessed at, and a wrong guess would index other words."""
     if (text := from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=1).best()) is None:
         raise FileError(f"{path} is not UTF-8 or UTF-16 text: save it as one of them")
+    if str(text).count("\0") > len(str(text)) / 4:
+        raise FileError(f"{path} looks like UTF-16 without its byte-order mark, or is not text: save it as UTF-8")
     return str(text).lstrip("\ufeff")
 
 

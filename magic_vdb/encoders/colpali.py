@@ -69,6 +69,7 @@ class ColPaliEngineEncoder:
         import torch
 
         features = features.to(self._device)
+        features.pop("labels", None)  # PaliGemma's processor adds them, and the model would compute a loss.
         with torch.inference_mode():
             padded = self._model(**features)
         return [rows[mask.bool()] for rows, mask in zip(padded, features["attention_mask"], strict=True)]

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from magic_vdb.documents import files
 from magic_vdb.encoders.model import Model
-from magic_vdb.errors import FileError, PageError, SettingsError
-from magic_vdb.library.passages import passages
-from magic_vdb.store import Catalog, Collection, Database, HookOptions, Page
+from magic_vdb.errors import FileError, SettingsError
+from magic_vdb.library.passages import encode, passages
+from magic_vdb.store import Catalog, Collection, Database, HookOptions, Page, PageId
 
 FIELD = "vectors"
 TEXT_KEY = "text"
+RESOLUTION_KEY = "page_resolution"
 
 _MOST_TEXT = 8000
 _PAGES_A_WRITE = 32
@@ -26,6 +27,9 @@ class Indexed:
     replaced: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+    blank: dict[str, list[int]] = field(default_factory=dict)
+    """The pages of each file that had no text to index, as scans do not."""
     pages: int = 0
     """That were written. A long page counts once for each part."""
 
@@ -40,6 +44,10 @@ def opened(database: Database, name: str, model: Model) -> Collection | None:
     if collection is None:
         raise SettingsError(f"{name!r} has no facets: run `magic-vdb migrate`, or name another collection")
     model.adopt(collection.manifest.model, repr(name))
+    if recorded := collection.source.notes.get(RESOLUTION_KEY):
+        if model.resolution not in (None, int(recorded)):
+            raise SettingsError(f"{name!r} was indexed at a resolution of {recorded}, not {model.resolution}")
+        model.resolution = int(recorded)
     database.load(collection.name)
     return collection
 
@@ -53,15 +61,31 @@ def index(database: Database, collection: Collection, model: Model, paths: Seque
     if list(collection.manifest.fields) != [FIELD]:
         raise SettingsError(f"{collection.name!r} was not made by `magic-vdb index`: name another collection")
     result, indexer = Indexed(), _Indexer(database, collection, model)
-    for done, path in enumerate(paths):
-        model.progress("Indexing files", done, len(paths))
-        try:
-            indexer.add(path, result)
-        except (FileError, PageError) as error:
-            result.failed[_shown(path)] = str(error) if isinstance(error, FileError) else f"{path}: {error}"
-    indexer.flush()
+    try:
+        for done, path in enumerate(paths):
+            model.progress("Indexing files", done, len(paths))
+            try:
+                indexer.add(path, result)
+            except FileError as error:
+                result.failed[files.shown(path)] = str(error).replace(str(path), files.shown(path))
+    finally:
+        indexer.flush()
     model.progress("Indexing files", len(paths), len(paths))
     return result
+
+
+def prune(database: Database, collection: Collection, folders: Sequence[Path], present: Sequence[Path]) -> list[str]:
+    """Remove the pages of files that were in these folders and are gone. Returns their names."""
+    store, known = database.server.store(collection), set(map(files.shown, present))
+    inside, gone = tuple(files.shown(folder.resolve()) + os.sep for folder in folders), dict[PageId, str]()
+    for span in store.spans("facets", 1000):
+        for page in store.read("facets", span.ids, vectors=False).values():
+            file = str(page.payload.get("file"))
+            if file.startswith(inside) and file not in known and not Path(file).exists():
+                gone[page.id] = file
+    if gone:
+        database.delete(collection.name, list(gone))
+    return sorted(set(gone.values()))
 
 
 class _Indexer:
@@ -76,17 +100,21 @@ class _Indexer:
         digest, head = self._digest(path), page_id(path, 0)
         old = self._store.read("facets", [head], vectors=False).get(head)
         if old and old.payload.get("digest") == digest:
-            result.unchanged.append(_shown(path))
+            result.unchanged.append(files.shown(path))
             return
         # All of it is encoded first, so that a file which breaks halfway leaves its earlier pages as they were.
-        pages = list(self._encoded(path, digest))
+        pages = list(self._encoded(path, digest, blank := list[int]()))
+        if blank and not pages and path.suffix.lower() == ".pdf":
+            raise FileError(f"{path} has no text. If it is a scan, it needs OCR or a visual model")
+        result.blank |= {files.shown(path): blank} if blank else {}
         if old:
             self._database.delete(self._name, [head])
         self._delete_from(path, max(1, len(pages)))
         self._waiting += [*pages[1:], *pages[:1]]
         if len(self._waiting) >= _PAGES_A_WRITE or old:
             self.flush()
-        (result.replaced if old else result.added).append(_shown(path))
+        if old or pages:
+            (result.replaced if old else result.added).append(files.shown(path))
         result.pages += len(pages)
 
     def flush(self) -> None:
@@ -98,16 +126,18 @@ class _Indexer:
         try:
             files.check(path)
             with path.open("rb") as file:
-                return f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}:{self._model.resolution or ''}"
+                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
         except OSError as error:
             raise FileError(f"{path} cannot be read: {error.strerror}") from error
 
-    def _encoded(self, path: Path, digest: str) -> Iterator[Page]:
+    def _encoded(self, path: Path, digest: str, blank: list[int]) -> Iterator[Page]:
         encoder, position = self._model.encoder, 0
         left = passages(path, encoder)
         while some := list(islice(left, _PAGES_A_WRITE)):
-            for passage, vectors in zip(some, encoder.encode_pages([one.content for one in some]), strict=True):
-                payload = {"file": _shown(path), "page": passage.page, "digest": digest}
+            blank += [passage.page for passage in some if passage.content is None]
+            some = [passage for passage in some if passage.content is not None]
+            for passage, vectors in zip(some, encode(path, some, encoder), strict=True):
+                payload = {"file": files.shown(path), "page": passage.page, "digest": digest}
                 yield Page(page_id(path, position), {FIELD: vectors}, payload | {TEXT_KEY: passage.text[:_MOST_TEXT]})
                 position += 1
             self._model.progress("Passages of this file", position, None)
@@ -123,8 +153,3 @@ class _Indexer:
                 break
         for end in range(len(stale), 0, -_PAGES_A_WRITE):
             self._database.delete(self._name, stale[end - _PAGES_A_WRITE : end])
-
-
-def _shown(path: Path) -> str:
-    """A file's name need not be valid Unicode, but a payload must."""
-    return os.fsencode(path).decode(errors="replace")

@@ -1,6 +1,6 @@
 """What a model is shown of a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from magic_vdb.documents import files
 from magic_vdb.encoders import Encoder
 from magic_vdb.errors import FileError
+from magic_vdb.pages import Matrix
 
 
 @dataclass(frozen=True)
@@ -17,16 +18,21 @@ class Passage:
     page: int
     text: str
     content: Any
+    """None for a page in which a text model finds nothing to read."""
 
 
-def passages(path: Path, encoder: Encoder) -> Iterator[Passage]:
-    any_text = False
-    for sheet in files.sheets(path, encoder.resolution):
+def passages(path: Path, encoder: Encoder, only: int | None = None) -> Iterator[Passage]:
+    for sheet in files.sheets(path, encoder.resolution, only):
         text = " ".join(sheet.text.replace("\0", " ").split())
         if encoder.resolution:
             yield Passage(sheet.number, text, sheet.image)
-        for part in () if encoder.resolution else encoder.split(text):
-            any_text = True
-            yield Passage(sheet.number, part, part)
-    if not (any_text or encoder.resolution) and path.suffix.lower() == ".pdf":
-        raise FileError(f"{path} has no text. If it is a scan, it needs OCR or a visual model")
+        else:
+            parts = [Passage(sheet.number, part, part) for part in encoder.split(text)]
+            yield from parts or [Passage(sheet.number, "", None)]
+
+
+def encode(path: Path, some: Sequence[Passage], encoder: Encoder) -> list[Matrix]:
+    try:
+        return encoder.encode_pages([passage.content for passage in some]) if some else []
+    except ValueError as error:
+        raise FileError(f"{path} has a page that the model cannot take: {error}") from error

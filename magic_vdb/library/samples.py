@@ -1,9 +1,11 @@
 """Sample pages and queries, and a calibration from them."""
 
+import logging
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count as counting
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,15 @@ from magic_vdb.documents import files, queries, vectors
 from magic_vdb.documents.queries import Query
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
-from magic_vdb.library.passages import passages
+from magic_vdb.library.passages import encode, passages
 from magic_vdb.pages import Matrix, clean, unpadded
 from magic_vdb.store import Catalog, Collection, Counters, Database, HookOptions
 from magic_vdb.store.faceting import fault
 from magic_vdb.store.pipeline import span_size
 
+log = logging.getLogger("magic_vdb")
+
+_FILES_A_PAGE = 8
 _STRATIFIED_QUERIES = 1024
 """About as many as a calibration takes tokens from."""
 
@@ -35,26 +40,48 @@ def calibrate(strata: Sequence[list[Query]], pages: Sequence[Any], model: Model)
     return calibration
 
 
-def from_files(paths: Sequence[Path], model: Model, count: int, *, strict: bool = True) -> list[Matrix]:
-    """Encoded pages, spread over the files. Unless `strict`, files that cannot be read are left out."""
-    rng = random.Random(0)
+def from_files(paths: Sequence[Path], model: Model, count: int) -> dict[str, Matrix]:
+    """Encoded pages, drawn at random, by their titles. A file that cannot be read is left out, unless all are."""
+    rng, faults = random.Random(0), list[Exception]()
     arrays = [path for path in paths if path.suffix.lower() in vectors.SUFFIXES]
-    pages = [clean(page, f"page {at} of {path}") for path in arrays for at, page in enumerate(vectors.read(path))]
-    if documents := [path for path in paths if path not in arrays]:
-        found = files.walk(documents)
-        share = -(-count // len(found))
+    given = {f"{path.name}, page {at}": page for path in arrays for at, page in enumerate(vectors.read(path))}
+    pages = {title: clean(given[title], title) for title in rng.sample(list(given), min(count, len(given)))}
+    found = files.walk(documents) if (documents := [path for path in paths if path not in arrays]) else []
 
-        def contents(path: Path) -> Iterator[Any]:
-            with suppress(*() if strict else (FileError, OSError)):
-                yield from (passage.content for passage in islice(passages(path, model.encoder), share))
+    @contextmanager
+    def leaving_out() -> Iterator[None]:
+        try:
+            yield
+        except (FileError, OSError) as error:
+            faults.append(error)
 
-        shuffled = chain.from_iterable(map(contents, rng.sample(found, len(found))))
-        pages += model.pages(islice(shuffled, count), None)
-    return rng.sample(pages, min(count, len(pages)))
+    places: list[tuple[Path, int | None]] = []
+    for path in rng.sample(found, min(len(found), _FILES_A_PAGE * count)):
+        with leaving_out():
+            total = files.count(path)
+            places += [(path, number if total > 1 else None) for number in range(1, total + 1)]
+    for path, number in rng.sample(places, len(places)):
+        if len(pages) >= count:
+            break
+        with leaving_out():
+            parts = [part for part in passages(path, model.encoder, number) if part.content is not None]
+            parts = rng.sample(parts, min(len(parts), count - len(pages)))
+            for part, rows in zip(parts, encode(path, parts, model.encoder), strict=True):
+                pages[_free(f"{files.shown(path)}, page {part.page}", pages)] = rows
+        model.progress("Encoding pages", len(pages), None)
+    if faults and not pages:
+        raise faults[0]
+    for cause in dict.fromkeys(map(str, faults)):
+        log.warning("left out of the sample: %s", cause)
+    return pages
 
 
-def from_collection(database: Database, name: str, options: HookOptions, model: Model, count: int) -> dict[Any, Matrix]:
-    """The first original pages of a collection, compressed or not, by id, as its metric scores them."""
+def _free(title: str, taken: Container[str]) -> str:
+    return next(name for at in counting(1) if (name := f"{title} ({at})" if at > 1 else title) not in taken)
+
+
+def from_collection(database: Database, name: str, options: HookOptions, model: Model, count: int) -> dict[str, Matrix]:
+    """The first original pages of a collection, compressed or not, by title, as its metric scores them."""
     server = database.server
     if (source := server.resolve(name)) is None:
         raise SettingsError(f"there is no collection {name!r}")
@@ -68,11 +95,13 @@ def from_collection(database: Database, name: str, options: HookOptions, model: 
     model.adopt(collection.manifest.model, repr(name))
     fields = collection.manifest.fields
     field = next((path for path in fields if path in (options.fields or ())), next(iter(fields)))
-    store, pages = server.store(collection), {}
+    store, pages = server.store(collection), dict[str, Matrix]()
     for span in store.spans("originals", span_size(collection.manifest)):
         for page in store.within(span).read("originals", span.ids, vectors=True).values():
             if field in page.vectors and not fault(page):
-                pages[page.id] = fields[field].as_scored(unpadded(page.vectors[field]))
+                file, number = page.payload.get("file"), page.payload.get("page")
+                title = f"{file}, page {number}" if file and number else f"page {page.id}"
+                pages[_free(title, pages)] = fields[field].as_scored(unpadded(page.vectors[field]))
         model.progress("Reading pages", min(len(pages), count), count)
         if len(pages) >= count:
             break

@@ -10,7 +10,7 @@ import numpy as np
 from magic_vdb.documents import files
 from magic_vdb.encoders import Encoder
 from magic_vdb.encoders.model import Model
-from magic_vdb.errors import FileError, SettingsError
+from magic_vdb.errors import SettingsError
 from magic_vdb.library.indexing import TEXT_KEY
 from magic_vdb.pages import Matrix
 from magic_vdb.store import Collection, Database
@@ -74,12 +74,13 @@ def snippet(text: str, query: str) -> str:
 
 
 def _drawn(answer: Answer, query: Matrix, encoder: Encoder, path: Path) -> Answer:
-    """The page, redder where a patch is close to some token of the query."""
+    """The page, redder where a patch is close to some token of the query. One that has gone is not drawn."""
     from PIL import Image
 
-    sheets = files.sheets(Path(answer.file), encoder.resolution, answer.page) if answer.file else iter(())
-    if (sheet := next(sheets, None)) is None:
-        raise FileError(f"page {answer.page} of {answer.file} is no longer there to draw on")
+    if not (answer.file and Path(answer.file).exists()):
+        return answer
+    if (sheet := next(files.sheets(Path(answer.file), encoder.resolution, answer.page), None)) is None:
+        return answer
     encoded = encoder.inspect_page(sheet.image)
     heat = (encoded.vectors @ query.T).max(1)[encoded.grid]
     heat = np.clip((heat - np.median(heat)) / max(heat.max() - np.median(heat), 1e-6), 0, 1) ** 2

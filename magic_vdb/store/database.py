@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 from magic_vdb.errors import MissingExtraError, SettingsError
@@ -44,12 +45,14 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def open_database(address: str, options: HookOptions | None = None) -> Database:
+def open_database(address: str, options: HookOptions | None = None, *, create: bool = False) -> Database:
     """Open KIND:LOCATION, such as "qdrant:./store" or "milvus:http://localhost:19530". `options` hook it."""
     kind, _, location = address.partition(":")
     connectors = entry_points(group="magic_vdb.connectors")
     if kind not in connectors.names or not location:
         raise SettingsError(f"a database is KIND:LOCATION, where KIND is one of {sorted(connectors.names)}")
+    if not (create or "://" in location or location.startswith((":memory:", "unix:")) or Path(location).exists()):
+        raise SettingsError("that database does not exist: a LOCATION is a URL, or the path of an embedded one")
     connector: type[Database] = connectors[kind].load()
     database = connector.open(location)
     if options:

@@ -28,8 +28,10 @@ def fell_back(site, client, pages):
 
 
 @on(*SYNC, "rig-rest-async", "lite-rows-async")
-def test_migrate_rollback_cutover_and_finalize(site, calibration):
-    pages, client = site.filled(site.stock, 70), site.hooked()
+def test_migrate_rollback_cutover_and_finalize(site, calibration, monkeypatch):
+    monkeypatch.setattr("magic_vdb.migration.backfill.span_size", lambda _: 8)
+    monkeypatch.setattr("magic_vdb.store.audit.span_size", lambda _: 8)
+    pages, client = site.filled(site.stock, 20), site.hooked()
     compressor, before = Compressor(calibration, keep=0.2, method="magic"), site.dump()
     site.server.point(alias := f"{site.name}_users", site.name)
     migration = site.migration(calibration=calibration, keep=0.2, method="magic")
@@ -37,40 +39,40 @@ def test_migrate_rollback_cutover_and_finalize(site, calibration):
 
     estimate = migration.dry_run()
     assert site.names() == [""]
-    assert estimate.pages == pytest.approx(70, abs=1)
+    assert estimate.pages == pytest.approx(20, abs=1)
     assert estimate.memory_before == pytest.approx(sum(page.nbytes for page in pages.values()), rel=0.02)
     assert estimate.memory_after / estimate.memory_before == pytest.approx(0.21, abs=0.01)
 
     report = migration.migrate(cutover=False)
-    assert (report.pages, report.repaired, site.dump()) == (70, [], before)
+    assert (report.pages, report.repaired, site.dump()) == (20, [], before)
     site.assert_holds(pages, compressor)
     assert fell_back(site, client, pages)
 
     migration = site.migration()
     migration.cutover(alias=(reads := f"{site.name}_reads"))
     status = migration.status()
-    assert (status.state, status.facets.pages, status.settings["keep"], status.alias) == ("live", 70, 0.2, reads)
+    assert (status.state, status.facets.pages, status.settings["keep"], status.alias) == ("live", 20, 0.2, reads)
     assert site.server.resolve(reads).name == f"{site.name}__facets"
     assert not fell_back(site, client, pages)
 
     with pytest.raises(SettingsError, match="drop that one first"):
         migration.rollback(alias="another")
     migration.rollback()
-    site.put(client, {70: data.page(70)})
-    site.assert_holds(pages := pages | {70: data.page(70)}, compressor)
+    site.put(client, {20: data.page(20)})
+    site.assert_holds(pages := pages | {20: data.page(20)}, compressor)
     assert site.server.resolve(reads).name == site.name
     assert fell_back(site, client, pages)
     with pytest.raises(MigrationError, match="cut over first"):
         migration.finalize()
     migration.cutover()
 
-    assert migration.finalize().pages == 71
+    assert migration.finalize().pages == 21
     assert (migration.finalize(), migration.status().state) == (None, "facets_alone")
-    site.put(site.hooked(), {71: data.page(71)}, name=alias)
-    site.overwrite(client, {0: data.page(72)})
+    site.put(site.hooked(), {21: data.page(21)}, name=alias)
+    site.overwrite(client, {0: data.page(22)})
     site.delete(client, [1])
     del pages[1]
-    site.assert_holds(pages | {71: data.page(71), 0: data.page(72)}, compressor)
+    site.assert_holds(pages | {21: data.page(21), 0: data.page(22)}, compressor)
     for name in (site.name, alias, reads):
         hits = site.search(client, 3 * (query := data.query(pages[5])), name=name)
         assert_best(hits, query, site.facets())

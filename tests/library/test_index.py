@@ -12,6 +12,8 @@ from PIL import Image
 from magic_vdb import Compressor
 from magic_vdb.documents import files, queries
 from magic_vdb.encoders import sentence_transformers_pooler
+from magic_vdb.encoders.model import Model
+from magic_vdb.library import samples
 from tests.library.conftest import COLBERT
 from tests.library.shell import run
 
@@ -58,9 +60,25 @@ def test_index_search_and_index_again(kind, more, tmp_path, colbert, monkeypatch
     assert [hit["snippet"] for hit in run("search", "camels", *where, "--json")["hits"] if "zoo" in hit["file"]] == [
         "Owls hunt mice at night."
     ]
+    assert first["blank"] == {str(docs / "zoo.pdf"): [2]}
+    (docs / "zoo.pdf").rename(docs / "birds.pdf")
+    (docs / "bare.txt").write_bytes("Penguins huddle".encode("utf-16-le"))
+    pruned = run("index", docs, *where, "--prune", "--json", code=1)
+    assert (pruned["removed"], pruned["added"]) == ([str(docs / "zoo.pdf")], [str(docs / "birds.pdf")])
+    assert "byte-order mark" in pruned["failed"][str(docs / "bare.txt")]
+    assert not any("zoo" in hit["file"] for hit in run("search", "owls", *where, "--json")["hits"])
     assert "is for the model" in run("index", docs, *where, "--model", "another/model", code=1)
     assert "migrate --rebuild" in run("index", docs, *where, "--keep", 0.2, code=1)
     assert "visual model" in run("search", "owls", *where, "--heatmaps", tmp_path, code=1)
+
+
+def test_a_sample_fills_up_from_the_longest_file(tmp_path, colbert):
+    write_pdf(tmp_path / "long.pdf", *(f"page number {at}" for at in range(30)))
+    (tmp_path / "short.txt").write_text("one page")
+    (tmp_path / "broken.pdf").touch()
+    titles = samples.from_files([tmp_path], Model(COLBERT), 20)
+    assert len(titles) == 20
+    assert max(int(title.rpartition(" ")[2]) for title in titles) > 20
 
 
 @pytest.mark.parametrize("text", ["word " * 1500, "检索" * 700, "a.b,c;" * 400, "short"])

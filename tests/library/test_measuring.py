@@ -28,7 +28,7 @@ def arrays(tmp_path):
 
 @pytest.mark.parametrize("kind", ["qdrant", "milvus"])
 def test_a_live_collection_is_calibrated_and_evaluated_without_labels(kind, arrays, tmp_path):
-    database = open_database(address := f"{kind}:{tmp_path}/pages.db")
+    database = open_database(address := f"{kind}:{tmp_path}/pages.db", create=True)
     database.create("c", "page", data.DIM)
     database.write("c", [Page(key, {"page": page}) for key, page in enumerate(data.pages(40))])
     database.close()
@@ -48,6 +48,8 @@ def test_a_live_collection_is_calibrated_and_evaluated_without_labels(kind, arra
     assert least["alone"]["agreement"]["high"] < 0.9
     assert result["smallest"] == {"alone": {"method": "fit", "keep": 1}, "rescored": {"method": "fit", "keep": 0.02}}
     assert "fit at keep 0.02" in run("evaluate", "--queries", arrays("new"), *options, "--report", tmp_path / "r.html")
+    assert run("evaluate", "--queries", arrays("new"), *options, "--sample", 4, "--json")["smallest"]["alone"] is None
+    assert "does not exist" in run("status", f"{address}x", "c", code=1)
     assert "not a safetensors file" in run("calibrate", arrays("old"), *where, code=1)
 
 

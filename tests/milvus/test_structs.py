@@ -13,6 +13,7 @@ from magic_vdb_milvus import AsyncMilvusClient, EmbeddingList, MilvusClient, att
 from magic_vdb_milvus.hook import HANDLERS
 from tests import data
 from tests.contract.conftest import on
+from tests.rigs.milvus_double import require
 
 MAX_SIM = {"anns_field": "patches[emb]", "search_params": {"metric_type": "MAX_SIM_COSINE"}}
 
@@ -134,3 +135,12 @@ def test_every_method_that_changes_a_collection_has_been_considered():
         "alter_index_properties",
         "drop_index_properties",
     }
+
+
+@on("double-structs")
+def test_a_token_for_one_collection_can_still_search(site):
+    pages = site.filled(site.hooked(), 3)
+    site.gate.before = lambda _, name: require(name in (None, "", site.name), "permission deny")
+    client = site.hooked()
+    assert client.search(site.name, [EmbeddingList(pages[1][:5])], limit=1, **MAX_SIM)[0][0].id == 1
+    assert site.search(client, pages[2][:5], 1)[0][0] == 2

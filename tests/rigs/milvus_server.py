@@ -14,9 +14,9 @@ from pathlib import Path
 from tests.rigs import namespace
 
 _QUICK = {
-    "PROXY_TIMETICKINTERVAL": "10",
+    "PROXY_TIMETICKINTERVAL": "20",
     **{
-        f"QUERYCOORD_{check}INTERVAL": "40"
+        f"QUERYCOORD_{check}INTERVAL": "80"
         for check in ("CHECK", "DISTPULL", "CHECKSEGMENT", "CHECKCHANNEL", "COLLECTIONOBSERVER")
     },
 }

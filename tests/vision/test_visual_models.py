@@ -96,10 +96,16 @@ def test_pages_are_rendered_indexed_and_drawn_on(qwen, tmp_path):
     picture(0).save(docs / "scan.pdf", save_all=True, append_images=[picture(1)])
     picture(2).convert("RGBA").save(docs / "photo.PNG")
     (docs / "broken.jpg").write_bytes(b"no image")
+    Image.new("RGB", (1000, 3)).save(docs / "sliver.png")
+    Image.fromarray(np.arange(10_000, dtype=">u2").reshape(100, 100)).save(docs / "grey.tiff")
     where = "--db", f"qdrant:{tmp_path}/db", "--collection", "c"
-    result = run("index", docs, *where, "--model", qwen, "--resolution", 168, "--json", code=1)
-    assert (result["pages"], list(result["failed"])) == (3, [str(docs / "broken.jpg")])
+    result = run("index", docs, *where, "--model", qwen, "--resolution", 700, "--json", code=1)
+    assert (result["pages"], list(result["failed"])) == (4, [str(docs / "broken.jpg"), str(docs / "sliver.png")])
+    assert len(run("index", docs, *where, "--json", code=1)["unchanged"]) == 3
+    assert "resolution of 700" in run("index", docs, *where, "--resolution", 168, code=1)
+    (docs / "grey.tiff").unlink()
     hits = run("search", "tax", *where, "--heatmaps", tmp_path / "maps", "--json")["hits"]
+    hits = [hit for hit in hits if hit["heatmap"]]
     assert sorted((hit["file"][-3:], hit["page"]) for hit in hits) == [("PNG", 1), ("pdf", 1), ("pdf", 2)]
     assert all(Image.open(hit["heatmap"]).width > 100 for hit in hits)
 
