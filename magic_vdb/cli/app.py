@@ -1,6 +1,7 @@
 """Commands and their options. A command imports its work when it runs, which keeps `--help` quick."""
 
 import io
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +21,7 @@ for group in (documents, measuring, migrating):
 @app.callback()
 def main() -> None:
     """Compress late-interaction multivectors on their way into a vector database."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # A snippet may have signs that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -1,6 +1,6 @@
 """Where a collection stands."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from magic_vdb.errors import MigrationError
@@ -14,7 +14,7 @@ from magic_vdb.store.pipeline import span_size
 
 @dataclass(frozen=True)
 class Holding:
-    """Vectors and bytes are scaled up from a sample, and so are pages where each takes many rows."""
+    """Vectors and bytes are scaled up from a sample, as are originals of many rows until all have facets."""
 
     pages: int
     vectors: int
@@ -47,14 +47,18 @@ def status(target: Target) -> Status:
     manifest, job = collection.manifest, Job.of(collection.holder)
     target.server.inspect(collection.source)
     store = target.server.store(collection)
+    facets = _holding(collection, store, "facets")
+    originals = _holding(collection, store, "originals") if manifest.keep_originals else None
+    if originals and manifest.page_key and store.count("originals") == store.count("facets"):
+        originals = replace(originals, pages=facets.pages)
     return Status(
         target.name,
         manifest.state if manifest.keep_originals or collection.is_held else "facets_alone",
         running,
         manifest.layout,
         settings(manifest),
-        _holding(collection, store, "originals") if manifest.keep_originals else None,
-        _holding(collection, store, "facets"),
+        originals,
+        facets,
         job.pages if manifest.state == "building" and job.build == manifest.build and not job.backfilled else None,
         job.alias,
         manifest.keep_originals and job.placement is not None,
