@@ -21,7 +21,9 @@ for group in (documents, measuring, migrating):
 @app.callback()
 def main() -> None:
     """Compress late-interaction multivectors on their way into a vector database."""
+    # Both print alarming notes about things that they handle: spare weights, and a connection that was idle.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A snippet may have signs that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
