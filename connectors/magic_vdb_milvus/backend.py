@@ -52,6 +52,11 @@ class Backend(Blocking):
         asked = partition and ([partition] if hasattr(self.stock, "__aenter__") else partition)
         return bool(self.get_load_state(name, asked)["state"] == LoadState.Loaded)
 
+    def load(self, name: str) -> None:
+        """Old servers refuse to load a loaded collection once it has another index."""
+        if not self.is_loaded(name):
+            self.load_collection(name)
+
     def create_index(self, collection_name: str, index_params: Any, **options: Any) -> None:
         """On Lite, the stock async client makes an index and then fails, on a call that it needs only to wait."""
         for some in [type(index_params)([index]) for index in index_params] or [index_params]:

@@ -41,8 +41,7 @@ def read(backend: Backend, collection: str, fingerprint: str) -> bytes | None:
     name = calibration_name(collection)
     if not backend.has_collection(name):
         return None
-    if not backend.is_loaded(name):
-        backend.load_collection(name)
+    backend.load(name)
     within = f"part > {literal(fingerprint + ':')} and part < {literal(fingerprint + ';')}"
     rows = sorted(backend.query(name, within, ["parts", "data"], consistency_level="Strong"), key=lambda r: r["part"])
     whole = rows and len(rows) == rows[0]["parts"]

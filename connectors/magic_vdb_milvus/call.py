@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from magic_vdb.store import Collection
+from magic_vdb.store import MANIFEST_KEY, Collection, Manifest
 from magic_vdb.store.call import Intercepted
 from magic_vdb_milvus.backend import Backend, is_forbidden
 from magic_vdb_milvus.server import MilvusServer
-from magic_vdb_milvus.store import MilvusStore
+from magic_vdb_milvus.store import DEFAULT_PARTITION, MilvusStore
 
 
 class Call(Intercepted[Backend]):
@@ -29,6 +29,20 @@ class Call(Intercepted[Backend]):
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.args[name] for name in names if self.args.get(name) not in (None, "")}
+
+    @property
+    def partition(self) -> str | None:
+        """Where it writes, and None for the default."""
+        name: str | None = self.args.get("partition_name") or None
+        return None if name == DEFAULT_PARTITION else name
+
+    def save(self, collection: Collection, manifest: Manifest) -> None:
+        self.server.note(collection.holder.name, MANIFEST_KEY, manifest.text())
+        self.catalog.forget()
+
+    def write_store(self, collection: Collection, *, readable: bool = True) -> MilvusStore:
+        options = {"consistency_level": "Strong", **self.given("timeout")}
+        return MilvusStore(self.backend, collection, options, self.partition, readable)
 
     def search_store(self, collection: Collection, *more: str) -> MilvusStore:
         """Unless the user has chosen, a search sees at least this process's own writes, which costs nothing."""

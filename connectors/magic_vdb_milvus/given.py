@@ -84,9 +84,10 @@ def _checked(layout: Layout, field: str, held: list[Any], subject: str) -> Matri
     manifest = layout.manifest
     # Where a page can arrive over several calls, one of them may bring only padding.
     rows = as_matrix(held, subject, manifest.fields[field].dim, blank=layout.many_rows and not layout.holds_facets)
-    if manifest.keep_originals and is_sealed(rows):
+    already_facets = is_sealed(rows)
+    if manifest.keep_originals and already_facets:
         raise PageError(subject, "is already facets, which only keep_originals=False stores unharmed")
-    facets = len(rows) if is_sealed(rows) else manifest.compressor.count(len(rows))
+    facets = len(rows) if already_facets else manifest.compressor.count(len(rows))
     capacity = layout.table.columns[split_path(field)[0]]["params"].get("max_capacity")
     stored = facets if layout.holds_facets else len(rows)
     if capacity and stored > int(capacity):

@@ -16,15 +16,14 @@ from magic_vdb_milvus import expressions, given, indexes
 from magic_vdb_milvus.backend import Row, joined, split
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.layout import Layout
-from magic_vdb_milvus.store import DEFAULT_PARTITION, MilvusStore
+from magic_vdb_milvus.store import MilvusStore
 
 _OUR_KEY = re.compile(r"[0-9a-f]{32}:\d{5}")
 _WHOLE = "keep_originals=False keeps no patches, so a page must be written whole, in one call"
 
 
 def write(call: Call, collection: Collection, rows: Sequence[Row]) -> Any:
-    partition = None if call.args.get("partition_name") in ("", DEFAULT_PARTITION) else call.args.get("partition_name")
-    store = MilvusStore(call.backend, collection, {"consistency_level": "Strong", **call.given("timeout")}, partition)
+    store, partition = call.write_store(collection), call.partition
     layout, faceting = store.layout("facets"), collection.faceting(store)
     partial = bool(call.args.get("partial_update") or call.args.get("field_ops"))
     if collection.manifest.page_key and (partial or call.args.get("write_condition")):
@@ -74,9 +73,10 @@ def delete(call: Call, collection: Collection, condition: str) -> Any:
 def _check_metric(collection: Collection, page: Page) -> None:
     """Cosine and the dot product agree on rows of unit length, and only on those."""
     for field, rows in page.vectors.items():
+        if collection.manifest.fields[field].metric or is_sealed(rows):
+            continue
         lengths = row_lengths(rows)
-        unit = np.allclose(lengths[lengths > 0], 1, atol=0.01)
-        if not (collection.manifest.fields[field].metric or unit or is_sealed(rows)):
+        if not np.allclose(lengths[lengths > 0], 1, atol=0.01):
             raise SettingsError(
                 f"create the index of {collection.name!r} first: its metric decides what the facets are"
             )

@@ -11,7 +11,7 @@ from magic_vdb.store.options import check_metric
 from magic_vdb_milvus import indexes
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.server import SHARED_PROPERTIES
-from magic_vdb_milvus.table import Table, facet_path, metric_of
+from magic_vdb_milvus.table import Table, facet_path, metric_of, split_path
 
 
 def create_collection(call: Call) -> Any:
@@ -68,7 +68,7 @@ def create_index(call: Call) -> Any:
         rescaled = any("cosine" in {manifest.fields[f].metric} ^ {declared.fields[f].metric} for f in ours)
         behind = rescaled and manifest.keep_originals and manifest.state == "live"
         behind = behind and not call.server.is_empty(collection.name)
-        _save(call, collection, declared.but(state="pending") if behind else declared)
+        call.save(collection, declared.but(state="pending") if behind else declared)
         if call.backend.is_loaded(collection.name):
             _catch_up(call)
     return result
@@ -95,12 +95,12 @@ def _catch_up(call: Call) -> None:
     collection = call.collection(writing=False)
     if collection is None or not collection.manifest.keep_originals:
         return
-    call.server.load(collection.holder.name)
+    call.backend.load(collection.holder.name)
     if collection.manifest.state == "pending" and call.method != "load_partitions":
         for page, cause in audit(collection, call.server.store(collection), repair=True).bad.items():
             call.catalog.warn_once(f"page {page!r} of {collection.name!r} has no facets, as it", cause)
         if (now := call.collection(writing=True)) and now.manifest == collection.manifest:
-            _save(call, collection, collection.manifest.but(state="live"))
+            call.save(collection, collection.manifest.but(state="live"))
 
 
 def drop_collection(call: Call) -> Any:
@@ -179,8 +179,8 @@ def _create_originals(call: Call, table: Table, manifest: Manifest) -> Any:
 
 
 def _create_in_place(call: Call, table: Table, manifest: Manifest) -> Any:
-    beside = {path.partition("[")[0] for path in manifest.fields}
-    lost = [path for path in table.left_out(manifest) if manifest.page_key or path.partition("[")[0] in beside]
+    beside = {split_path(path)[0] for path in manifest.fields}
+    lost = [path for path in table.left_out(manifest) if manifest.page_key or split_path(path)[0] in beside]
     if lost:
         raise SettingsError(f"{call.name!r} has {lost} for each patch, which keep_originals=False would lose")
 
@@ -215,11 +215,6 @@ def _in_place(field: str, index: Mapping[str, Any], manifest: Manifest) -> dict[
     if path != field:
         return {**indexes.for_facets(path), "index_name": index["index_name"] or field}
     return {**index, "metric_type": indexes.dot_metric(path)}
-
-
-def _save(call: Call, collection: Collection, manifest: Manifest) -> None:
-    call.server.note(collection.holder.name, MANIFEST_KEY, manifest.text())
-    call.catalog.forget()
 
 
 HANDLERS: dict[str, Callable[[Call], Any]] = {

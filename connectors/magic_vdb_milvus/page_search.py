@@ -10,8 +10,7 @@ from magic_vdb import SettingsError
 from magic_vdb.pages import clean
 from magic_vdb.settings import Settings
 from magic_vdb.store import Collection, PageHit, PageId, Side
-from magic_vdb.store.coverage import Gaps
-from magic_vdb.store.shortlist import Shortlist
+from magic_vdb.store.shortlist import Shortlist, default_depth
 from magic_vdb_milvus import expressions
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.ranking import MAX_DEPTH, Ranking
@@ -49,7 +48,7 @@ def search_pages(call: Call) -> list[PageHit]:
                 f"{call.name!r} holds facets alone, so {sorted(of_patches)} no longer tell patches apart"
             )
         if collection.is_held:
-            call.server.load(collection.name)  # Lite unloads what is renamed.
+            call.backend.load(collection.name)  # Lite unloads what is renamed.
         call.catalog.counters.add("searches")
         found = ranking.candidates("facets", pool)
     elif compressed and (first := first_stage(call, [ranking], wanted, pool)):
@@ -57,7 +56,7 @@ def search_pages(call: Call) -> list[PageHit]:
         side = "facets" if shortlist.facets_alone else side
         found = found if shortlist.facets_alone else _passing(ranking, shortlist.candidates(found))
     else:
-        found = ranking.candidates("originals", Shortlist(True, collection.manifest.compressor, Gaps()).depth(wanted))
+        found = ranking.candidates("originals", default_depth(collection.manifest.compressor, wanted))
     best = list(ranking.scores(side, found).items())[window.offset : wanted]
     payloads = _payloads(call, ranking, side, [page for page, _ in best])
     return [PageHit(page, score, payloads[page]) for page, score in best if page in payloads]
@@ -82,8 +81,8 @@ def first_stage(call: Call, rankings: list[Ranking], wanted: int, pool: int) -> 
                 return shortlist, list(dict.fromkeys(found))
     except (MilvusException, grpc.RpcError) as error:
         # The facets may be unloaded, dropped or forbidden. If the fault is the user's, the originals raise it again.
-        if call.backend.is_loaded(collection.name) and not call.backend.is_loaded(collection.holder.name):
-            call.server.load(collection.holder.name)
+        if call.backend.is_loaded(collection.name):
+            call.backend.load(collection.holder.name)
         call.catalog.warn_once(f"a search of {call.name!r} went to the originals, after this error:", error)
     call.catalog.counters.add("searches_fell_back")
     return None

@@ -15,7 +15,7 @@ from magic_vdb_milvus.expressions import all_of
 from magic_vdb_milvus.layout import Layout
 from magic_vdb_milvus.page_search import first_stage, search_pages
 from magic_vdb_milvus.ranking import ANN_RATIO, Ranking
-from magic_vdb_milvus.table import metric_of
+from magic_vdb_milvus.table import metric_of, split_path
 
 _DEFAULT_LIMIT = 10
 _NEEDS_ORIGINALS = ("ranker", "function_chains", "highlighter", "search_aggregation", "group_by_field")
@@ -97,7 +97,7 @@ def _facets_can_answer(call: Call, collection: Collection) -> bool:
     """Whether they hold all that the reply needs."""
     source = collection.source.schema
     absent = {"*", "$meta", *collection.manifest.skip_payload, *(source.columns.keys() - collection.holder.columns)}
-    asked = {name.partition("[")[0] for name in call.args.get("output_fields") or ()}
+    asked = {split_path(name)[0] for name in call.args.get("output_fields") or ()}
     return not (asked & absent or call.given(*_NEEDS_ORIGINALS))
 
 

@@ -74,7 +74,7 @@ class MilvusServer:
 
     def inspect(self, source: Description) -> Description:
         if self.backend.is_lite:  # It opens every collection unloaded, and no operator is there to load it.
-            self.load(source.name)
+            self.backend.load(source.name)
         if not self.backend.is_loaded(source.name):
             raise SettingsError(f"{source.name!r} is not loaded, and Milvus reads only loaded collections: load it")
         metrics = {path: metric_of(index) for path, index in indexes.read(self.backend, source.name).items()}
@@ -114,7 +114,7 @@ class MilvusServer:
         for path in wanted.keys() - indexes.read(self.backend, name).keys():
             indexes.create(self.backend, name, path, wanted[path])
         if self.backend.is_loaded(source.name):
-            self.load(name)
+            self.backend.load(name)
         return manifest
 
     def create_holder(self, name: str, table: Table, manifest: Manifest, create: Callable[[Manifest], Any]) -> Any:
@@ -139,11 +139,6 @@ class MilvusServer:
             )
         return create(manifest.but(layout="rows"))
 
-    def load(self, name: str) -> None:
-        """Old servers refuse to load a loaded collection once it has another index."""
-        if not self.backend.is_loaded(name):
-            self.backend.load_collection(name)
-
     def outline(self, source: Description, manifest: Manifest) -> dict[str, str]:
         """Only creating it shows whether the server has struct arrays."""
         planned = Table.planned(source.schema.for_facets(manifest))
@@ -158,7 +153,7 @@ class MilvusServer:
 
     def store(self, collection: Collection) -> MilvusStore:
         if collection.holder is not collection.source and self.backend.is_loaded(collection.name):
-            self.load(collection.holder.name)
+            self.backend.load(collection.holder.name)
         return MilvusStore(self.backend, collection)
 
     def placement(self, collection: Collection) -> dict[str, Any]:
@@ -169,19 +164,14 @@ class MilvusServer:
         """Milvus cannot load a field without an index, so a mapped scan stands in. It is offline meanwhile."""
         now = self.placement(collection)
         if placement is None:
-            scanned = {field: {} if "[" in field else {"index_type": "FLAT"} for field in now}
-            kept = {
-                field: index if "[" in field else {key: index[key] for key in ("index_name", "metric_type")}
-                for field, index in now.items()
-            }
-            placement = {field: {**kept[field], **scanned[field], indexes.MMAP: "true"} for field in now}
+            placement = {field: _parked(field, index) for field, index in now.items()}
         if changed := [field for field in placement if placement[field] != now.get(field)]:
             self.backend.release_collection(collection.name)
             for field in changed:
                 if field in now:
                     self.backend.drop_index(collection.name, now[field]["index_name"])
                 indexes.create(self.backend, collection.name, field, placement[field])
-        self.load(collection.name)
+        self.backend.load(collection.name)
 
     def lacking(self, collection: Collection) -> list[str]:
         table: Table = collection.source.schema
@@ -191,8 +181,15 @@ class MilvusServer:
     def promote(self, name: str, facets: Description) -> str:
         if facets.name != name:
             self.backend.rename_collection(facets.name, name)
-        self.load(name)
+        self.backend.load(name)
         return name
+
+
+def _parked(field: str, index: Mapping[str, Any]) -> dict[str, Any]:
+    """A struct has no FLAT index, so it keeps its own."""
+    if "[" not in field:
+        index = {"index_name": index["index_name"], "metric_type": index["metric_type"], "index_type": "FLAT"}
+    return {**index, indexes.MMAP: "true"}
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from magic_vdb import PageError
 from magic_vdb.pages import MAX_ROWS
-from magic_vdb.store import MANIFEST_KEY, Collection, Page, PageId
+from magic_vdb.store import Collection, Page, PageId
 from magic_vdb.store.faceting import fault
 from magic_vdb_milvus import given, in_place
 from magic_vdb_milvus.backend import Row, joined, split
@@ -97,18 +97,14 @@ def delete(call: Call) -> Any:
 
 
 def _store(call: Call, collection: Collection) -> MilvusStore:
-    partition = call.args.get("partition_name") or None
-    partition = None if partition == DEFAULT_PARTITION else partition
-    loaded = call.backend.is_loaded(collection.name, partition)
+    loaded = call.backend.is_loaded(collection.name, call.partition)
     # Lite reopens every collection unloaded, and the pages that it holds must be seen before they are added to.
     if not loaded and call.backend.is_lite and not call.server.is_empty(collection.name):
-        call.server.load(collection.name)
+        call.backend.load(collection.name)
         loaded = True
     if loaded:
-        call.server.load(collection.holder.name)
-    return MilvusStore(
-        call.backend, collection, {"consistency_level": "Strong", **call.given("timeout")}, partition, loaded
-    )
+        call.backend.load(collection.holder.name)
+    return call.write_store(collection, readable=loaded)
 
 
 def _blindly(call: Call, collection: Collection, send: Callable[[], Any]) -> Any:
@@ -116,8 +112,7 @@ def _blindly(call: Call, collection: Collection, send: Callable[[], Any]) -> Any
 
     def mark() -> None:
         if (now := call.collection(writing=True)) and now.manifest.state == "live":
-            call.server.note(now.holder.name, MANIFEST_KEY, now.manifest.but(state="pending").text())
-            call.catalog.forget()
+            call.save(now, now.manifest.but(state="pending"))
 
     mark()
     try:
@@ -134,8 +129,8 @@ def _check_additions(store: MilvusStore, pages: Sequence[Page], rows: Sequence[R
         if new.id not in held and store.readable and (cause := fault(new)):
             raise PageError(f"page {new.id!r}", cause)
     added = layout.grouped(row for row in rows if all(column in row for column in layout.key))
+    replaced = {row.get(primary) for row in rows}
     for page, stored in store.rows("originals", list(held), []).items():
-        replaced = {row.get(primary) for row in rows}
         staying = [row for row in stored if row[primary] not in replaced]
         total, sequence = [*staying, *added[page]], layout.manifest.sequence
         if len(total) > MAX_ROWS:

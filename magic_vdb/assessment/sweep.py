@@ -16,8 +16,7 @@ from magic_vdb.errors import CalibrationError
 from magic_vdb.evaluation import agreement, maxsim, ndcg, recall, top
 from magic_vdb.pages import Matrix, clean
 from magic_vdb.progress import Progress, silently
-from magic_vdb.store.coverage import Gaps
-from magic_vdb.store.shortlist import Shortlist
+from magic_vdb.store.shortlist import default_depth
 
 _TIMED_QUERIES = 15
 _WORST = 10
@@ -116,7 +115,7 @@ def evaluate(
     for done, compressor in enumerate(compressors, 1):
         progress("Scoring", done, len(compressors) + 1)
         facets = compressor.compress(trial.pages)
-        scores, depth = maxsim(queries, facets), Shortlist(True, compressor.settings, Gaps()).depth(k)
+        scores, depth = maxsim(queries, facets), default_depth(compressor.settings, k)
         candidates = np.argsort(-scores, axis=1, kind="stable")[:, :depth]
         rescored = np.take_along_axis(candidates, np.array(top(np.take_along_axis(judge.exact, candidates, 1), k)), 1)
         alone = candidates[:, :k].tolist()

@@ -1,4 +1,4 @@
-"""What every command shares: options, errors, progress and plain output."""
+"""What every command shares: errors, progress and plain output."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from magic_vdb.documents import vectors
-from magic_vdb.documents.text import read_records, read_text
+from magic_vdb.documents.text import read_records, read_text, tidied
 from magic_vdb.errors import FileError
 
 TEXT = {"text": ("query", "question", "queries", "text")}
@@ -27,9 +27,9 @@ def read(path: Path) -> list[Query]:
     if suffix in vectors.SUFFIXES:
         found = [Query(f"query {index} of {path.name}", rows) for index, rows in enumerate(vectors.read(path))]
     elif suffix in _TABLES:
-        found = [Query(_tidied(record.pop("text") or ""), None, record) for record in read_records(path, TEXT)]
+        found = [Query(tidied(str(record.pop("text") or "")), None, record) for record in read_records(path, TEXT)]
     elif suffix == ".txt":
-        found = [Query(_tidied(line)) for line in read_text(path).splitlines()]
+        found = [Query(tidied(line)) for line in read_text(path).splitlines()]
     else:
         raise FileError(f"{path} must end in one of {', '.join(['.txt', *_TABLES, *vectors.SUFFIXES])}")
     if not (found := [query for query in found if query.text]):
@@ -47,7 +47,3 @@ def encoded(queries: list[Query], encode: Callable[[list[str]], list[Any]]) -> l
     texts = [query.text for query in queries if query.vectors is None]
     made = iter(encode(texts) if texts else ())
     return [next(made) if query.vectors is None else query.vectors for query in queries]
-
-
-def _tidied(text: Any) -> str:
-    return " ".join(str(text).replace("\0", " ").split())

@@ -26,6 +26,10 @@ def read_text(path: Path) -> str:
     return str(text).lstrip("\ufeff")
 
 
+def tidied(text: str) -> str:
+    return " ".join(text.replace("\0", " ").split())
+
+
 def read_records(path: Path, needed: Mapping[str, Sequence[str]]) -> list[Record]:
     """The rows of a JSON, JSONL, CSV or TSV file, each with the `needed` keys, which may go by any of their names."""
     text = read_text(path)

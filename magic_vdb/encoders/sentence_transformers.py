@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from magic_vdb.documents.files import RESOLUTION
 from magic_vdb.encoders.encoder import EncodedPage
 from magic_vdb.encoders.inside import final_attention, patch_grid
 from magic_vdb.errors import needs_extra
@@ -33,7 +34,7 @@ class SentenceTransformersEncoder:
         device: str | None = None,
         batch_size: int = 8,
         page_tokens: int | None = None,
-        resolution: int = 1600,
+        resolution: int = RESOLUTION,
     ) -> None:
         with needs_extra("encoders"):
             from sentence_transformers import MultiVectorEncoder

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 from magic_vdb.documents import files
@@ -144,12 +144,12 @@ class _Indexer:
 
     def _delete_from(self, path: Path, start: int) -> None:
         """Passages are numbered without gaps, and go from the last, so that a stopped run leaves none out of reach."""
-        stale: list[int] = []
-        while found := self._store.read(
-            "facets", [page_id(path, start + len(stale) + step) for step in range(_PAGES_A_WRITE)], vectors=False
-        ):
-            stale += [page_id(path, start + len(stale) + step) for step in range(_PAGES_A_WRITE)]
+        runs = []
+        for first in count(start, _PAGES_A_WRITE):
+            ids = [page_id(path, position) for position in range(first, first + _PAGES_A_WRITE)]
+            if found := self._store.read("facets", ids, vectors=False):
+                runs.append(ids)
             if len(found) < _PAGES_A_WRITE:
                 break
-        for end in range(len(stale), 0, -_PAGES_A_WRITE):
-            self._database.delete(self._name, stale[end - _PAGES_A_WRITE : end])
+        for ids in reversed(runs):
+            self._database.delete(self._name, ids)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from magic_vdb.documents import files
+from magic_vdb.documents.text import tidied
 from magic_vdb.encoders import Encoder
 from magic_vdb.errors import FileError
 from magic_vdb.pages import Matrix
@@ -23,7 +24,7 @@ class Passage:
 
 def passages(path: Path, encoder: Encoder, only: int | None = None) -> Iterator[Passage]:
     for sheet in files.sheets(path, encoder.resolution, only):
-        text = " ".join(sheet.text.replace("\0", " ").split())
+        text = tidied(sheet.text)
         if encoder.resolution:
             yield Passage(sheet.number, text, sheet.image)
         else:

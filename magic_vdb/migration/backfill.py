@@ -21,20 +21,20 @@ def fill(collection: Collection, store: Store, span: Span) -> Span:
     return span
 
 
-def backfill(target: Target, lease: Lease, rate: float | None, runner: Runner | None) -> int:
-    """Returns how many pages it went through. `rate` is the most pages a second."""
+def backfill(target: Target, lease: Lease, rate: float | None, runner: Runner | None) -> None:
+    """`rate` is the most pages a second."""
     collection, job = target.with_originals(), target.job()
     build = collection.manifest.build
     after, pages = (job.after, job.pages) if job.build == build else (None, 0)
     if job.build == build and job.backfilled:
-        return 0
+        return
     store = patiently(target.server.store, collection)
     size = max(1, min(span_size(collection.manifest), int(rate or 2**31)))
     spans = _throttled(scan(store, "originals", size, after), rate)
     filled = runner(spans) if runner else overlapped(lambda span: fill(collection, store, span), spans)
 
     # Progress is in the database's rows, as pages of many rows cannot be counted without reading them.
-    total, first, saved_at = patiently(store.count, "originals"), pages, time.monotonic()
+    total, saved_at = patiently(store.count, "originals"), time.monotonic()
     rows = patiently(store.count, "facets") if after is not None and collection.manifest.page_key else pages
     target.progress("Compressing", rows, total)
     for span in filled:
@@ -46,7 +46,6 @@ def backfill(target: Target, lease: Lease, rate: float | None, runner: Runner | 
             saved_at = time.monotonic()
     lease.check()
     target.remember(build=build, after=None, pages=pages, backfilled=True)
-    return pages - first
 
 
 def _throttled(spans: Iterable[Span], rate: float | None) -> Iterator[Span]:

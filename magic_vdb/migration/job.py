@@ -30,8 +30,7 @@ class Job(BaseModel):
         return cls.model_validate_json((facets and facets.notes.get(JOB_KEY)) or "{}")
 
     @classmethod
-    def update(cls, server: Server, name: str, **changes: Any) -> Self:
+    def update(cls, server: Server, name: str, **changes: Any) -> None:
         """Only the holder of the lease may."""
         job = cls.of(server.describe(facets_name(name))).model_copy(update=changes)
         server.note(facets_name(name), JOB_KEY, job.model_dump_json())
-        return job

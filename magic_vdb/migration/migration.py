@@ -106,7 +106,7 @@ class Migration:
         The other arguments are those of `cutover`.
 
         Raises:
-            VerificationError: Something stands in the way of a cut-over. Searches still go to the originals.
+            VerificationError: Something stands in the way of a cut-over. The state stays as it was.
         """
         checks, rate = Checks(True, skip_bad, queries, min_agreement), _checked_rate(rate)
         # Whatever can be refused is refused before anything is written, the lease too.

@@ -13,9 +13,8 @@ from magic_vdb.migration.target import Target
 from magic_vdb.pages import Matrix, clean, unpadded
 from magic_vdb.store import Collection, Page, PageId, Store
 from magic_vdb.store.audit import audit
-from magic_vdb.store.coverage import Gaps
 from magic_vdb.store.pipeline import patiently
-from magic_vdb.store.shortlist import Shortlist
+from magic_vdb.store.shortlist import default_depth
 
 HITS = 10
 _Z = 1.96
@@ -150,7 +149,7 @@ class ExactSearch:
         """Rescoring is exact, so a search returns every one of these pages that is among its candidates."""
         if not self._queries:
             return None, None
-        depth = Shortlist(True, self._collection.manifest.compressor, Gaps()).depth(HITS)
+        depth = default_depth(self._collection.manifest.compressor, HITS)
         rescored, alone = [], []
         for query, best in zip(self._queries, self._best, strict=True):
             found, exact = patiently(store.nearest, self._field, query, depth), [page for _, page in best]

@@ -38,3 +38,8 @@ class Shortlist:
         keep, facets = self.compressor.keep, self.compressor.facets
         smaller = _MEASURED_FACETS / facets if facets else _MEASURED_KEEP / (keep or 1)
         return math.ceil(self.compressor.method.depth * min(max(math.sqrt(smaller), 1), _MOST_SCALING))
+
+
+def default_depth(compressor: CompressorSettings, wanted: int) -> int:
+    """How many candidates a client with default settings rescores, when every page has facets."""
+    return Shortlist(True, compressor, Gaps()).depth(wanted)
