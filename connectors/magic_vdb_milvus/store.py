@@ -66,6 +66,13 @@ class MilvusStore:
         """Columns that differ within some page, so that its payload cannot answer a filter on them."""
         return {key.removeprefix(_VARIES) for key in self.collection.holder.notes if key.startswith(_VARIES)}
 
+    def note_varying(self, pages: Iterable[Page]) -> None:
+        layout = self.layout("facets")
+        # A property for each, so that writers cannot undo one another.
+        if noted := {_VARIES + name: "true" for page in pages for name in set(page.unmerged) - self.varying}:
+            self.backend.alter_collection_properties(layout.name, noted)
+            layout.table.described["properties"].update(noted)
+
     def rows(
         self, side: Side, ids: Sequence[PageId], columns: Sequence[str], *, whole: bool = True
     ) -> dict[PageId, list[Row]]:
@@ -135,10 +142,7 @@ class MilvusStore:
     def write_facets(self, pages: Sequence[Page], *, are_new: bool = False) -> None:
         layout = self.layout("facets")
         rows = {page.id: layout.rows(page) for page in pages}
-        # A property for each, so that writers cannot undo one another.
-        if noted := {_VARIES + name: "true" for page in pages for name in set(page.unmerged) - self.varying}:
-            self.backend.alter_collection_properties(layout.name, noted)
-            layout.table.described["properties"].update(noted)
+        self.note_varying(pages)
         for partition in {page.partition for page in pages}:
             ids = [page.id for page in pages if page.partition == partition]
             self._make_room(layout, ids, str(partition or DEFAULT_PARTITION))

@@ -49,7 +49,10 @@ def write(call: Call) -> Any:
     columns = {*layout.key, *layout.of_patches, *(split_path(field)[0] for field in collection.manifest.fields)}
     payload_only = not whole and all(columns & row.keys() <= {layout.table.primary} for row in rows)
     if payload_only and store.readable and not layout.table.auto_id:
-        return mirror.change(touched, send, vectors=False)
+        result = mirror.change(touched, send, vectors=False)
+        if layout.many_rows:  # Rows can come to differ while their page's payload stays the same.
+            store.note_varying(store.read("originals", touched, vectors=False).values())
+        return result
     result = (
         mirror.attempt(send, lambda: mirror.refresh(touched)) if store.readable else _blindly(call, collection, send)
     )

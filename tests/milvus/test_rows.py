@@ -165,6 +165,8 @@ def test_a_partial_upsert_of_payload_compresses_nothing(site):
     client.upsert(site.name, {"pk": 0, "doc": "named", "year": 1999}, partial_update=True)
     [hit] = client.search_pages(site.name, data.page(0)[:2], filter='doc == "named" and year == 1999')
     assert (hit.score, client.counters.pages_compressed) == (pytest.approx(2), 1)
+    client.upsert(site.name, {"pk": 9, "doc": "another"}, partial_update=True)
+    assert [hit.id for hit in client.search_pages(site.name, data.page(0)[:2], filter='doc == "another"')] == [1]
     with pytest.raises(PageError, match="NaN"):
         client.upsert(site.name, {"pk": 0, "vector": np.full(data.DIM, np.nan)}, partial_update=True)
 
