@@ -19,11 +19,14 @@ from magic_vdb.errors import (
 
 if TYPE_CHECKING:
     from magic_vdb.calibration import Calibration
-    from magic_vdb.compression import Compressor, Fit, Magic, Ward
+    from magic_vdb.compression import Chunk, Compressor, Fit, KMeans, Magic, Prune, PruneMerge, Rows, Ward
+    from magic_vdb.hints import EncodedPage
     from magic_vdb.migration import Migration
+    from magic_vdb.store.storage import Hnsw, Ivf, Storage
 
-_LAZY = {"Calibration": "calibration", "Migration": "migration"}
-_LAZY |= dict.fromkeys(("Compressor", "Fit", "Magic", "Ward"), "compression")
+_LAZY = {"Calibration": "calibration", "Migration": "migration", "EncodedPage": "hints"}
+_LAZY |= dict.fromkeys(("Compressor", "Chunk", "Fit", "KMeans", "Magic", "Prune", "PruneMerge", "Rows", "Ward"), "compression")
+_LAZY |= dict.fromkeys(("Hnsw", "Ivf", "Storage"), "store.storage")
 
 __all__ = [
     "AccessError",
@@ -43,7 +46,7 @@ __all__ = [
     "StaleFacetsError",
     "VerificationError",
     "Ward",
-]
+"Chunk","KMeans","Prune","PruneMerge","Rows","EncodedPage","Hnsw","Ivf","Storage",]
 
 
 def __getattr__(name: str) -> Any:

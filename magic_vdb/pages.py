@@ -13,15 +13,16 @@ Matrix: TypeAlias = NDArray[np.float32]
 MAX_ROWS = 32_768
 
 
-def as_matrix(page: Any, subject: str, dim: int | None = None, *, blank: bool = False) -> Matrix:
+def as_matrix(page: Any, subject: str, dim: int | tuple[int, ...] | None = None, *, blank: bool = False) -> Matrix:
     """Check a page and return all of its rows as a (rows, dim) float32 array, which may share the caller's memory.
 
-    `subject` names the page in errors, as in "page 7". With `blank`, it may have only zeros.
+    `subject` names the page in errors, as in "page 7". With `blank`, it may have only zeros. Of several `dim`s, the
+    first is the usual one.
     """
     if _length(page) > MAX_ROWS:
         raise PageError(subject, f"has {len(page):,} rows, past the limit of {MAX_ROWS:,}; split it")
     try:
-        values = np.asarray(_on_host(page))
+        values = np.asarray(on_host(page))
     except ValueError:
         raise PageError(subject, "is ragged: its rows differ in length") from None
     if values.dtype.kind in "OSUcMm":
@@ -31,8 +32,9 @@ def as_matrix(page: Any, subject: str, dim: int | None = None, *, blank: bool = 
     if values.ndim != 2:
         hint = "; remove the batch axis" if values.ndim > 2 else ""
         raise PageError(subject, f"must have the shape (rows, dimension), got {values.shape}{hint}")
-    if dim is not None and values.shape[1] != dim:
-        raise PageError(subject, f"has dimension {values.shape[1]}, expected {dim}")
+    allowed = (dim,) if isinstance(dim, int) else dim
+    if allowed and values.shape[1] not in allowed:
+        raise PageError(subject, f"has dimension {values.shape[1]}, expected {allowed[0]}")
 
     with np.errstate(over="ignore", invalid="ignore"):
         matrix = np.ascontiguousarray(values, dtype=np.float32)
@@ -46,7 +48,7 @@ def as_matrix(page: Any, subject: str, dim: int | None = None, *, blank: bool = 
     return matrix
 
 
-def clean(page: Any, subject: str, dim: int | None = None) -> Matrix:
+def clean(page: Any, subject: str, dim: int | tuple[int, ...] | None = None) -> Matrix:
     """Check a page and drop its padding."""
     return unpadded(as_matrix(page, subject, dim))
 
@@ -68,6 +70,13 @@ def normalised(rows: Matrix) -> Matrix:
     return (rows / np.where(lengths > 0, lengths, np.float32(1))).astype(np.float32, copy=False)
 
 
+def truncated(rows: Matrix, dimensions: int | None) -> Matrix:
+    """The leading dimensions of each row, at the row's former length."""
+    if dimensions is None or dimensions >= rows.shape[-1]:
+        return rows
+    return normalised(rows[..., :dimensions]) * row_lengths(rows)[..., None]
+
+
 def _length(page: Any) -> int:
     try:
         return len(page)
@@ -75,10 +84,10 @@ def _length(page: Any) -> int:
         return 0
 
 
-def _on_host(page: Any) -> Any:
+def on_host(page: Any) -> Any:
     if is_torch_array(page):
         page = page.detach().cpu()
         return (page.float() if page.is_floating_point() and page.element_size() < 4 else page).numpy()
     if isinstance(page, list | tuple) and page and is_torch_array(page[0]):
-        return [_on_host(row) for row in page]
+        return [on_host(row) for row in page]
     return page

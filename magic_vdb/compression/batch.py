@@ -5,7 +5,7 @@ Shapes throughout this package: B pages, N patches, K facets, T tokens, D dimens
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, to_device
@@ -17,6 +17,40 @@ Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
 
 
+PART_ROWS = 4096
+"""A longer page is compressed in runs, which keeps memory flat and time linear."""
+
+_ROW_STEP = 16
+_SLOT_STEP = 2
+
+
+class Part(NamedTuple):
+    """Rows to turn into a number of facets."""
+
+    rows: Matrix
+    facets: int
+    guide: Matrix | None = None
+    """(N, any) what Ward is to cluster, if not the rows' directions."""
+
+    def runs(self) -> list["Part"]:
+        """Equal runs of at most PART_ROWS rows that share the budget.
+
+        With fewer facets than runs, each run gets the whole budget, and the caller merges what comes out.
+        """
+        if (count := -(-len(self.rows) // PART_ROWS)) == 1:
+            return [self]
+        guides = [None] * count if self.guide is None else np.array_split(self.guide, count)
+        return [
+            Part(rows, self.facets if self.facets < count else len(range(run, self.facets, count)), guides[run])
+            for run, rows in enumerate(np.array_split(self.rows, count))
+        ]
+
+
+def padded_shape(part: Part) -> tuple[int, int]:
+    """N and K. They depend on the part alone, so its neighbours cannot change even its rounding."""
+    return -(-len(part.rows) // _ROW_STEP) * _ROW_STEP, -(-part.facets // _SLOT_STEP) * _SLOT_STEP
+
+
 @dataclass(frozen=True)
 class Batch:
     patches: Array
@@ -25,19 +59,21 @@ class Batch:
     """(B, N) the length that each patch had; zero past a page's end."""
     slots: Array
     """(B, K) True for the facets within a page's budget."""
+    parts: Sequence[Part]
 
     @classmethod
-    def pad(cls, pages: Sequence[Matrix], counts: Sequence[int], rows: int, slots: int, on: str | None) -> Self:
-        """Pad to `rows` patches and `slots` facets, on a torch device or, with None, in NumPy."""
-        padded = np.zeros((len(pages), rows, pages[0].shape[1]), np.float32)
-        for target, page in zip(padded, pages, strict=True):
-            target[: len(page)] = page
-        arrays = [normalised(padded), row_lengths(padded), np.arange(slots) < np.array(counts)[:, None]]
-        if on is None:
-            return cls(*arrays)
-        with needs_extra("torch"):
-            import torch
-        return cls(*(torch.from_numpy(array).to(on) for array in arrays))
+    def pad(cls, parts: Sequence[Part], on: str | None) -> Self:
+        """On a torch device or, with None, in NumPy."""
+        rows, slots = map(max, zip(*map(padded_shape, parts), strict=True))
+        padded = np.zeros((len(parts), rows, parts[0].rows.shape[1]), np.float32)
+        for target, part in zip(padded, parts, strict=True):
+            target[: len(part.rows)] = part.rows
+        arrays = [normalised(padded), row_lengths(padded), np.arange(slots) < [[part.facets] for part in parts]]
+        if on is not None:
+            with needs_extra("torch"):
+                import torch
+            arrays = [torch.from_numpy(array).to(on) for array in arrays]
+        return cls(arrays[0], arrays[1], arrays[2], parts)
 
     @property
     def xp(self) -> Any:
@@ -53,6 +89,12 @@ class Batch:
         return self.xp.asarray(
             array, device=device(self.patches), copy=not isinstance(self.patches, np.ndarray) or None
         )
+
+    def nearest(self, facets: Array) -> Array:
+        """(B, N) for each patch, the one of (B, K, D) facets within the budget that has the largest dot product."""
+        closeness = self.patches @ facets.mT
+        closeness += self.xp.where(self.slots, self.xp.zeros_like(facets[..., 0]), -self.xp.inf)[:, None, :]
+        return closeness.argmax(-1)
 
     def merge(self, labels: Array, mass: Array) -> tuple[Array, Array]:
         """Average the patches that share a (B, N) label, weighted by (B, N) `mass`.

@@ -1,50 +1,56 @@
 """The entry class: pages in, facets out."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field, InstanceOf, PlainSerializer, model_validator
 
-from magic_vdb.compression import cores
-from magic_vdb.compression.batch import Batch, to_host
-from magic_vdb.compression.budget import Budget
-from magic_vdb.compression.fit import Fit
-from magic_vdb.compression.magic import Magic
+from magic_vdb.compression import cores, methods
+from magic_vdb.compression.batch import Part
+from magic_vdb.compression.budget import Budget, PerPage, facet_gains
 from magic_vdb.compression.method import Method, QueryTokens
-from magic_vdb.compression.ward import Ward
-from magic_vdb.errors import SettingsError, needs_extra
-from magic_vdb.pages import Matrix, clean
-from magic_vdb.settings import Settings
+from magic_vdb.compression.scheduling import Hardware
+from magic_vdb.errors import PageError, SettingsError
+from magic_vdb.hints import EncodedPage
+from magic_vdb.pages import Matrix, clean, truncated
 
 if TYPE_CHECKING:
     from magic_vdb.calibration import Calibration
 
 DEFAULT_KEEP = 0.1
-PART_ROWS = 4096
-"""A longer page is compressed in parts, which keeps memory flat and time linear."""
 
-_ROW_STEP = 16
-_CPU_BATCH_VALUES = 2**19
-_GPU_BATCH_VALUES = 2**24
-_NO_TOKENS = QueryTokens._make(np.empty((0, 0), np.float32) for _ in QueryTokens._fields)
+_SPREAD = 4
+"""By default, budgets for each page lie within this factor of their mean."""
 
 
 class CompressorSettings(Budget):
     """Everything but the calibration that decides a page's facets."""
 
-    method: Annotated[Fit | Magic | Ward, Field(discriminator="name")]
+    method: Annotated[InstanceOf[Method], BeforeValidator(methods.chosen), PlainSerializer(dict)]
+    dimensions: int | None = Field(default=None, ge=1)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_budget(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("keep") is None and given.get("facets") is None:
+            sizes_itself = getattr(methods.chosen(given.get("method")), "sizes_itself", False)
+            return given | {"keep": 1 if sizes_itself else DEFAULT_KEEP}
+        return given
 
-class _Hardware(Settings):
-    device: str | None
-    workers: int | None = Field(ge=1)
-
-
-class _Part(NamedTuple):
-    rows: Matrix
-    facets: int
+    def checked(self, page: Any, subject: str, dim: int | None) -> EncodedPage:
+        """A page as the method sees it."""
+        if self.method.needs:
+            page = (page if isinstance(page, EncodedPage) else EncodedPage(page)).cleaned(
+                subject, dim, self.method.needs
+            )
+        else:
+            page = EncodedPage(clean(page, subject, dim))
+        if self.dimensions and self.dimensions > page.vectors.shape[1]:
+            raise PageError(subject, f"has dimension {page.vectors.shape[1]}, under dimensions={self.dimensions}")
+        return page  # type: ignore[no-any-return]
 
 
 class Compressor:
@@ -52,10 +58,13 @@ class Compressor:
 
     Args:
         calibration: What queries look like. `fit` and `magic` need one.
-        keep: The share of a page's patches to keep, so that K = ceil(keep * N). The default is 0.1.
+        keep: The share of a page's patches to keep, so that K = ceil(keep * N). The default is 0.1. For `rows`,
+            `prune` and `prune-merge`, which find their own K, it is a ceiling, and there is none by default.
         facets: A fixed K, in place of `keep`. A page with no more patches than that is kept whole.
-        method: "fit", "magic" or "ward", or one with settings, such as `Magic(readout=False)`. The default is the
-            method that the calibration measured as best, and "ward" without a calibration.
+        method: A name such as "fit", a variant such as "rows:columns", or settings such as `Magic(readout=False)`.
+            The default is the method that the calibration measured as best, and "ward" without a calibration.
+        dimensions: For a Matryoshka model, how many leading dimensions to keep. See `truncate`.
+        per_page: What `balanced` sets.
         device: A torch device, such as "cuda". The default is NumPy.
         workers: Threads to use with NumPy. The default is one for each core.
     """
@@ -67,24 +76,27 @@ class Compressor:
         keep: float | None = None,
         facets: int | None = None,
         method: str | Method | None = None,
+        dimensions: int | None = None,
+        per_page: PerPage | None = None,
         device: str | None = None,
         workers: int | None = None,
     ) -> None:
         if calibration is not None and not isinstance(getattr(calibration, "tokens", None), QueryTokens):
             raise SettingsError(f"calibration must come from Calibration.build or .load, got {calibration!r:.80}")
-        method = method or (calibration.method if calibration else "ward")
         self.calibration = calibration
         self.settings = CompressorSettings(
-            keep=DEFAULT_KEEP if keep is None and facets is None else keep,
+            keep=keep,
             facets=facets,
-            method={"name": method} if isinstance(method, str) else method,  # type: ignore[arg-type]
+            per_page=per_page,
+            method=method or (calibration.method if calibration else "ward"),  # type: ignore[arg-type]
+            dimensions=dimensions,
         )
         if self.settings.method.calibrated and calibration is None:
             raise SettingsError(f"method {self.method!r} needs a calibration: see Calibration.build, or use 'ward'")
-        hardware = _Hardware(device=None if device is None else str(device), workers=workers)
-        self.device, self.workers = hardware.device, hardware.workers
-        if self.device is not None:
-            _check_device(self.device)
+        if calibration and dimensions and dimensions > calibration.dim:
+            raise SettingsError(f"dimensions can be at most the calibration's {calibration.dim}, got {dimensions}")
+        self._hardware = Hardware(device=None if device is None else str(device), workers=workers).checked()
+        self.device, self.workers = self._hardware.device, self._hardware.workers
 
     @property
     def method(self) -> str:
@@ -92,78 +104,58 @@ class Compressor:
 
     def __repr__(self) -> str:
         budget = f"facets={self.settings.facets}" if self.settings.facets else f"keep={self.settings.keep}"
-        return f"Compressor({self.calibration!r}, {budget}, method={self.method!r})"
+        return f"Compressor({self.calibration!r}, {budget}, method={self.settings.method.label!r})"
 
     def compress(self, pages: Iterable[Any]) -> list[Matrix]:
-        """One (K, dim) float32 array for each (N, dim) page. All-zero rows are padding and do not count.
+        """One (K, dim) float32 array for each (N, dim) page or `EncodedPage`. All-zero rows are padding.
 
         Raises:
-            PageError: A page is unusable. It is named by its position.
+            PageError: A page is unusable, or lacks a hint that the method needs. It is named by its position.
         """
-        dim = self.calibration.dim if self.calibration else None
-        cleaned = []
-        for index, page in enumerate(pages):
-            cleaned.append(clean(page, f"page {index}", dim))
-            dim = cleaned[0].shape[1]
-        return self._compress([_Part(page, self.settings.count(len(page))) for page in cleaned])
+        method = self.settings.method
 
-    def _compress(self, pages: list[_Part]) -> list[Matrix]:
-        split = [_split(page) for page in pages]
-        done = iter(self._compress_parts([part for parts in split for part in parts]))
-        joined = [np.concatenate([next(done) for _ in parts]) for parts in split]
-        return [
-            rows if len(rows) == page.facets else self._compress([_Part(rows, page.facets)])[0]
-            for rows, page in zip(joined, pages, strict=True)
-        ]
+        def prepare(page: EncodedPage) -> Part:
+            return method.prepare(page, self.settings.of(page.vectors))
 
-    def _compress_parts(self, parts: list[_Part]) -> list[Matrix]:
-        # A part's padded shape depends on that part alone, so its neighbours cannot change even its rounding.
-        by_shape: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for index, part in enumerate(parts):
-            if part.facets < len(part.rows):
-                rows = -(-len(part.rows) // _ROW_STEP) * _ROW_STEP
-                by_shape[rows, max(part.facets, self.settings.count(rows))].append(index)
+        workers = self._hardware.threads if self.settings.per_page else 1
+        return self._hardware.compress(method, self._tokens, cores.spread(prepare, self._cleaned(pages), workers))
 
-        workers = 1 if self.device else self.workers or cores.available()
-        values = _CPU_BATCH_VALUES if self.device in (None, "cpu") else _GPU_BATCH_VALUES
-        jobs = []
-        for (rows, slots), indices in sorted(by_shape.items(), reverse=True):
-            # A short page costs as much memory as the calibration's tokens do.
-            cost = max(rows, 1024) * max(slots, parts[0].rows.shape[1])
-            size = max(1, min(values // cost, -(-len(indices) // workers)))
-            jobs += [(indices[start : start + size], rows, slots) for start in range(0, len(indices), size)]
+    def truncate(self, query: Any) -> Matrix:
+        """A query's tokens in the facets' dimensions, each at its former length. The hooks do this for you."""
+        return truncated(clean(query, "the query"), self.settings.dimensions)
 
-        results = [part.rows for part in parts]
-        tokens = self.calibration.tokens if self.calibration else _NO_TOKENS
+    def balanced(self, pages: Iterable[Any], *, floor: int | None = None, ceiling: int | None = None) -> Self:
+        """A compressor that spends this one's budget where it lowers the error most.
 
-        def run(job: tuple[list[int], int, int]) -> None:
-            indices, rows, slots = job
-            counts = [parts[index].facets for index in indices]
-            batch = Batch.pad([parts[index].rows for index in indices], counts, rows, slots, self.device)
-            padded = to_host(self.settings.method.compress(batch, tokens))
-            for index, facets, count in zip(indices, padded, counts, strict=True):
-                results[index] = facets[:count]
+        It meets the mean budget on these sample `pages`, and so on any stream that is like them.
 
-        cores.spread(run, jobs, workers)
-        return results
+        Args:
+            floor: The fewest facets for a page. The default is a quarter of the mean.
+            ceiling: The most. The default is four times the mean.
+        """
+        if self.settings.method.sizes_itself:
+            raise SettingsError(f"method {self.method!r} already sizes each page by itself")
+        if not (sample := [page.vectors for page in self._cleaned(pages)]):
+            raise SettingsError("budgets for each page need sample pages, got none")
+        total = sum(self.settings.count(len(page)) for page in sample)
+        per_page = PerPage.spending(
+            total,
+            cores.spread(facet_gains, sample, self._hardware.threads),
+            max(1, total // (_SPREAD * len(sample))) if floor is None else floor,
+            _SPREAD * total // len(sample) if ceiling is None else ceiling,
+        )
+        return type(self)(self.calibration, **dict(self.settings) | dict(self._hardware) | {"per_page": per_page})
 
+    def _cleaned(self, pages: Iterable[Any]) -> list[EncodedPage]:
+        dim, cleaned = self.calibration.dim if self.calibration else None, []
+        for index, given in enumerate(pages):
+            page = self.settings.checked(given, f"page {index}", dim)
+            dim = page.vectors.shape[1]
+            cleaned.append(replace(page, vectors=truncated(page.vectors, self.settings.dimensions)))
+        return cleaned
 
-def _split(page: _Part) -> list[_Part]:
-    """Equal runs of at most PART_ROWS patches that share the page's budget.
-
-    With fewer facets than runs, each run gets the whole budget, and the caller merges what comes out.
-    """
-    runs = -(-len(page.rows) // PART_ROWS)
-    return [
-        _Part(rows, page.facets if page.facets < runs else len(range(run, page.facets, runs)))
-        for run, rows in enumerate(np.array_split(page.rows, runs))
-    ]
-
-
-def _check_device(device: str) -> None:
-    with needs_extra("torch"):
-        import torch
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise SettingsError(f"device {device!r} is not usable: {error}") from error
+    @cached_property
+    def _tokens(self) -> QueryTokens:
+        if self.calibration is None:
+            return QueryTokens._make(np.empty((0, 0), np.float32) for _ in QueryTokens._fields)
+        return QueryTokens._make(truncated(rows, self.settings.dimensions) for rows in self.calibration.tokens)

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
 
-from magic_vdb.compression.batch import Array, Batch
+from magic_vdb.compression.batch import Array, Batch, Part
+from magic_vdb.hints import EncodedPage
 from magic_vdb.pages import Matrix
 from magic_vdb.settings import Settings
 
@@ -20,12 +21,36 @@ class QueryTokens(NamedTuple):
 
 
 class Method(Settings):
-    """A method is its settings and one function."""
+    """A method is its settings and one function, with a step before it if it reads a page's hints."""
+
+    name: str
 
     calibrated: ClassVar[bool] = True
     """Whether it needs query tokens."""
     depth: ClassVar[int] = 400
     """How many candidates its facets need at keep 0.1, for rescoring to reach 99% of exact search's nDCG@5."""
+    sizes_itself: ClassVar[bool] = False
+    """Whether the page decides how many facets it gets, so that a budget is only a ceiling."""
+    free_length: ClassVar[bool] = False
+    """Whether its facets carry information in their length, which one bit a value cannot hold."""
+    variant: ClassVar[str | None] = None
+    """The setting that NAME:VARIANT sets."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The hints of an `EncodedPage` that it cannot do without."""
+        return ()
+
+    @property
+    def label(self) -> str:
+        """Its name, with its variant unless that is the default."""
+        if self.variant and (value := getattr(self, self.variant)) != type(self).model_fields[self.variant].default:
+            return f"{self.name}:{value}"
+        return self.name
+
+    def prepare(self, page: EncodedPage, count: int) -> Part:
+        """What is left to compress of a cleaned page, and to how many facets, of at most `count`."""
+        return Part(page.vectors, count)
 
     @abstractmethod
     def compress(self, batch: Batch, tokens: QueryTokens) -> Array:

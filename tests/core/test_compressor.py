@@ -18,7 +18,7 @@ from magic_vdb.pages import MAX_ROWS
 from tests import data
 
 PAGE = data.page(0, rows=50)
-every_method = pytest.mark.parametrize("method", ["fit", "magic", "ward"])
+every_method = pytest.mark.parametrize("method", ["fit", "magic", "ward", "kmeans"])
 
 
 def read_only(page):
@@ -150,7 +150,7 @@ def test_the_budget_rounds_up_in_decimal(keep, rows, count):
         ({"keep": float("nan")}, "keep"),
         ({"facets": 0}, "facets"),
         ({"keep": 0.1, "facets": 3}, "either keep or facets"),
-        ({"method": "kmeanz"}, "'fit', 'magic', 'ward'"),
+        ({"method": "kmeanz"}, "'fit', 'kmeans', 'magic'"),
         ({"method": "fit"}, "needs a calibration"),
         ({"workers": 0}, "workers"),
         ({"device": "abacus"}, "device"),

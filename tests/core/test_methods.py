@@ -7,8 +7,8 @@ import torch
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import softmax
 
-from magic_vdb import Compressor, Fit, Magic
-from magic_vdb.compression.batch import Batch
+from magic_vdb import Compressor, Fit, KMeans, Magic
+from magic_vdb.compression.batch import Batch, Part
 from magic_vdb.compression.transport import sinkhorn
 from tests import data
 
@@ -103,9 +103,9 @@ def test_fit_keeps_its_start_when_fitting_goes_wrong(calibration, monkeypatch, s
     np.testing.assert_allclose(facets, starts[0][0, :9], atol=1e-6)
 
 
-@pytest.mark.parametrize("method", [Magic(), Magic(entropy=0.01), Fit()])
+@pytest.mark.parametrize("method", [Magic(), Magic(entropy=0.01), Fit(), KMeans()])
 def test_the_torch_path_never_leaves_its_device(calibration, method):
     """A meta tensor has no data, so mixing in a host tensor or reading a value back raises."""
-    batch = Batch.pad([PAGE, PAGE[:81]], [9, 8], rows=96, slots=10, on="meta")
+    batch = Batch.pad([Part(PAGE, 9), Part(PAGE[:81], 8)], on="meta")
     facets = method.compress(batch, calibration.tokens)
     assert (facets.shape, facets.device.type, facets.dtype) == ((2, 10, data.DIM), "meta", torch.float32)

@@ -12,7 +12,7 @@ from magic_vdb.compression.transport import demand, farthest_first, sinkhorn
 class Magic(Method):
     """Balanced entropic transport from patches, weighted by demand, to facets. The defaults are the paper's."""
 
-    name: Literal["magic"] = "magic"
+    name: str = "magic"
     temperature: float = Field(default=0.05, ge=1e-6)
     entropy: float = Field(default=0.05, ge=1e-6)
     rounds: int = Field(default=5, ge=1)
@@ -44,7 +44,5 @@ class Magic(Method):
         if not self.readout:
             return soft
 
-        closeness = patches @ facets.mT
-        closeness += xp.where(batch.slots, xp.zeros_like(facets[..., 0]), -xp.inf)[:, None, :]
-        merged, used = batch.merge(closeness.argmax(-1), source)
+        merged, used = batch.merge(batch.nearest(facets), source)
         return xp.where(used[..., None], merged, soft)

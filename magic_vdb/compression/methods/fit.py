@@ -1,13 +1,13 @@
 """`fit`: facets of free length whose best dot product with a query token matches the whole page's."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 from array_api_compat import array_namespace
 from pydantic import Field
 
 from magic_vdb.compression.batch import Array, Batch, dot, gather, unit
-from magic_vdb.compression.magic import Magic
+from magic_vdb.compression.methods.magic import Magic
 from magic_vdb.compression.method import Method, QueryTokens
 from magic_vdb.compression.transport import demand
 
@@ -22,7 +22,8 @@ class Fit(Method):
     The facets carry information in their length: normalising them loses the whole gain.
     """
 
-    name: Literal["fit"] = "fit"
+    name: str = "fit"
+    free_length: ClassVar[bool] = True
     depth: ClassVar[int] = 100
 
     steps: int = Field(default=5, ge=1)
