@@ -25,16 +25,23 @@ if TYPE_CHECKING:
     from magic_vdb.store.storage import Hnsw, Ivf, Storage
 
 _LAZY = {"Calibration": "calibration", "Migration": "migration", "EncodedPage": "hints"}
-_LAZY |= dict.fromkeys(("Compressor", "Chunk", "Fit", "KMeans", "Magic", "Prune", "PruneMerge", "Rows", "Ward"), "compression")
+_LAZY |= dict.fromkeys(
+    ("Compressor", "Chunk", "Fit", "KMeans", "Magic", "Prune", "PruneMerge", "Rows", "Ward"), "compression"
+)
 _LAZY |= dict.fromkeys(("Hnsw", "Ivf", "Storage"), "store.storage")
 
 __all__ = [
     "AccessError",
     "Calibration",
     "CalibrationError",
+    "Chunk",
     "Compressor",
+    "EncodedPage",
     "FileError",
     "Fit",
+    "Hnsw",
+    "Ivf",
+    "KMeans",
     "Magic",
     "MagicError",
     "ManifestError",
@@ -42,11 +49,15 @@ __all__ = [
     "MigrationError",
     "MissingExtraError",
     "PageError",
+    "Prune",
+    "PruneMerge",
+    "Rows",
     "SettingsError",
     "StaleFacetsError",
+    "Storage",
     "VerificationError",
     "Ward",
-"Chunk","KMeans","Prune","PruneMerge","Rows","EncodedPage","Hnsw","Ivf","Storage",]
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -16,8 +16,9 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            faults = (
-                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}, got {fault['input']!r:.80}".lstrip(": ")
-                for fault in error.errors()
-            )
-            raise SettingsError("; ".join(faults)) from None
+            raise SettingsError("; ".join(map(_worded, error.errors()))) from None
+
+
+def _worded(fault: Any) -> str:
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, fault['loc']))}: {message}, got {fault['input']!r:.80}" if fault["loc"] else message

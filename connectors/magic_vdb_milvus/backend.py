@@ -33,7 +33,7 @@ _TOO_LARGE = re.compile(r"larger than max|exceed|too large|RESOURCE_EXHAUSTED|\b
 class Connection:
     """What we have learned about the server, shared by a client's calls."""
 
-    is_lite: bool | None = None
+    version: str | None = None
     unflushed: dict[str, int] = field(default_factory=dict)
 
 
@@ -43,9 +43,18 @@ class Backend(Blocking):
 
     @property
     def is_lite(self) -> bool:
-        if self.connection.is_lite is None:
-            self.connection.is_lite = self.get_server_version().startswith("milvus_lite")
-        return bool(self.connection.is_lite)
+        return self._version.startswith("milvus_lite")
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """A hosted server may give no number, and is then taken to be recent."""
+        found = re.search(r"\d+(\.\d+)+", self._version)
+        return tuple(map(int, found[0].split("."))) if found else (3,)
+
+    @property
+    def _version(self) -> str:
+        self.connection.version = self.connection.version or self.get_server_version()
+        return str(self.connection.version)
 
     def is_loaded(self, name: str, partition: str | None = None) -> bool:
         # The sync client takes one partition here, and the async one a list.

@@ -34,7 +34,7 @@ def write(backend: Backend, collection: str, calibration: Calibration) -> None:
     )
     backend.replace(name, rows)
     if not backend.list_indexes(name):
-        indexes.create(backend, name, "unused", indexes.for_facets("unused"))
+        indexes.create(backend, name, "unused", {"index_type": "FLAT", "metric_type": "IP"})
 
 
 def read(backend: Backend, collection: str, fingerprint: str) -> bytes | None:

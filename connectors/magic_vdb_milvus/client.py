@@ -6,7 +6,7 @@ from typing import Any
 
 import pymilvus
 
-from magic_vdb import Compressor, SettingsError
+from magic_vdb import Compressor, SettingsError, Storage
 from magic_vdb.store import Counters, HookOptions, PageHit
 from magic_vdb_milvus.hook import HANDLERS, EscapedIds, Hook
 
@@ -21,6 +21,7 @@ def attach(
     keep_originals: bool = True,
     rerank: bool | int = True,
     skip_payload: str | Sequence[str] = (),
+    storage: str | Storage | None = None,
 ) -> Any:
     """Hook a stock client, sync or async, in place, and return it.
 
@@ -33,6 +34,7 @@ def attach(
         keep_originals: False stores the facets alone, under the collection's own name. There is no way back.
         rerank: How many candidates the originals rescore. True chooses a depth, and False searches the facets alone.
         skip_payload: Bulky columns or dynamic keys to leave out of the facet collection.
+        storage: The facets' precision and index, such as "int8" or "float16+hnsw". See `Storage`.
     """
     if not isinstance(client, pymilvus.MilvusClient | pymilvus.AsyncMilvusClient):
         raise SettingsError(f"attach takes a MilvusClient or an AsyncMilvusClient, got {type(client).__name__}")
@@ -58,6 +60,7 @@ class _Hooked(EscapedIds):
         keep_originals: bool = True,
         rerank: bool | int = True,
         skip_payload: str | Sequence[str] = (),
+        storage: str | Storage | None = None,
         **kwargs: Any,
     ) -> None:
         options = HookOptions.among(locals())

@@ -10,6 +10,7 @@ from pymilvus import DataType
 from magic_vdb import PageError
 from magic_vdb.pages import Matrix, as_matrix
 from magic_vdb.store import Page, PageId
+from magic_vdb.store.faceting import check
 from magic_vdb.store.seal import is_sealed
 from magic_vdb_milvus.backend import Row
 from magic_vdb_milvus.layout import Layout, repeated
@@ -77,17 +78,17 @@ def _page(layout: Layout, page: PageId, subject: str, rows: Sequence[Row], parti
         raise PageError(subject, f"has a string in one of {texts} that is not JSON: {error.doc!r:.60}") from None
     payload, unmerged = layout.payload(parsed or rows)
     count = layout.note(rows[0]).get("rows") or (len(rows) if manifest.page_key else 1)
-    return Page(page, vectors, payload, partition, count, unmerged=unmerged)
+    made = Page(page, vectors, payload, partition, count, unmerged=unmerged)
+    # Where a page can arrive over several calls, it is checked once it is known whether it has earlier rows.
+    check(made, manifest, subject, whole=layout.holds_facets or not (partial or layout.many_rows))
+    return made
 
 
 def _checked(layout: Layout, field: str, held: list[Any], subject: str) -> Matrix:
     manifest = layout.manifest
     # Where a page can arrive over several calls, one of them may bring only padding.
-    rows = as_matrix(held, subject, manifest.fields[field].dim, blank=layout.many_rows and not layout.holds_facets)
-    already_facets = is_sealed(rows)
-    if manifest.keep_originals and already_facets:
-        raise PageError(subject, "is already facets, which only keep_originals=False stores unharmed")
-    facets = len(rows) if already_facets else manifest.compressor.count(len(rows))
+    rows = as_matrix(held, subject, manifest.dims(field), blank=layout.many_rows and not layout.holds_facets)
+    facets = len(rows) if is_sealed(rows) else manifest.compressor.most(len(rows))
     capacity = layout.table.columns[split_path(field)[0]]["params"].get("max_capacity")
     stored = facets if layout.holds_facets else len(rows)
     if capacity and stored > int(capacity):

@@ -12,7 +12,7 @@ from magic_vdb import PageError, SettingsError
 from magic_vdb.pages import row_lengths
 from magic_vdb.store import STAMP_KEY, Collection, Page, PageId
 from magic_vdb.store.seal import is_sealed
-from magic_vdb_milvus import expressions, given, indexes
+from magic_vdb_milvus import expressions, given, indexes, storage
 from magic_vdb_milvus.backend import Row, joined, split
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.layout import Layout
@@ -111,8 +111,9 @@ def _stored(call: Call, store: MilvusStore, pages: Sequence[Page]) -> dict[PageI
     collection, layout = store.collection, store.layout("facets")
     if not call.backend.is_loaded(collection.name):
         indexed = indexes.read(call.backend, collection.name)
-        for path in {layout.path(field) for field in collection.manifest.fields} - indexed.keys():
-            indexes.create(call.backend, collection.name, path, indexes.for_facets(path))
+        for field in collection.manifest.fields:
+            if (path := layout.path(field)) not in indexed:
+                indexes.create(call.backend, collection.name, path, storage.index(collection.manifest, field))
         call.backend.load_collection(collection.name)
     return store.read("facets", [page.id for page in pages], vectors=False)
 

@@ -34,9 +34,3 @@ def params(settings: Mapping[str, Mapping[str, Any]]) -> Any:
 
 def dot_metric(path: str) -> str:
     return "MAX_SIM_IP" if "[" in path else "IP"
-
-
-def for_facets(path: str) -> dict[str, Any]:
-    """Rows of facets are scanned, which misses none. A struct has no such index."""
-    graph = {"index_type": "HNSW", "params": {"M": 32, "efConstruction": 200}}
-    return {"metric_type": dot_metric(path), **(graph if "[" in path else {"index_type": "FLAT"})}

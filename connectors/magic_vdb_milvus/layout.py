@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
+from ml_dtypes import bfloat16
 from pydantic_core import to_jsonable_python
 from pymilvus import DataType
 
@@ -52,6 +53,16 @@ class Layout:
 
     def path(self, field: str) -> str:
         return facet_path(field, self.manifest) if self.holds_facets else field
+
+    def dim(self, field: str) -> int:
+        return self.manifest.width(field) if self.holds_facets else self.manifest.fields[field].dim
+
+    def typed(self, field: str, rows: Matrix) -> Any:
+        """Vectors to write or to search with must have the field's own type."""
+        kind = self.table.vectors[self.path(field)]["type"]
+        if kind == DataType.BFLOAT16_VECTOR:
+            return rows.astype(bfloat16)
+        return rows.astype(np.float16) if kind == DataType.FLOAT16_VECTOR else rows
 
     def page_id(self, row: Row) -> PageId:
         values = tuple(row.get(column) for column in self.key)
@@ -116,8 +127,8 @@ class Layout:
     def page(self, rows: Sequence[Row], partition: Hashable = None) -> Page:
         """From stored rows, in order."""
         vectors = {
-            field: np.array(held, np.float32).reshape(len(held), declared.dim)
-            for field, declared in self.manifest.fields.items()
+            field: np.array(held, np.float32).reshape(len(held), self.dim(field))
+            for field in self.manifest.fields
             if (held := self.vectors(rows, field)) is not None
         }
         payload, unmerged = self.payload(rows)
@@ -138,8 +149,7 @@ class Layout:
     def rows(self, page: Page) -> list[Row]:
         """The rows that store a page of facets. Empty structs are not safe in Milvus, so zeros stand for none."""
         facets = {
-            field: page.vectors.get(field, np.zeros((1, declared.dim), np.float32))
-            for field, declared in self.manifest.fields.items()
+            field: page.vectors.get(field, np.zeros((1, self.dim(field)), np.float32)) for field in self.manifest.fields
         }
         count = len(next(iter(facets.values()))) if self.many_rows else 1
         note = json.dumps({"stamp": page.payload.get(STAMP_KEY), "rows": page.rows, "facets": count})
@@ -151,7 +161,7 @@ class Layout:
         if not self.many_rows:
             return [rows[0] | self.structs(facets)]
         [(field, vectors)] = facets.items()
-        for at, (row, vector) in enumerate(zip(rows, vectors, strict=True)):
+        for at, (row, vector) in enumerate(zip(rows, self.typed(field, vectors), strict=True)):
             row |= {field: vector} | ({self.manifest.sequence: at} if self.manifest.sequence else {})
         return rows
 

@@ -8,7 +8,7 @@ from magic_vdb import ManifestError, SettingsError
 from magic_vdb.store import MANIFEST_KEY, Collection, Manifest, VectorField, companions
 from magic_vdb.store.audit import audit
 from magic_vdb.store.options import check_metric
-from magic_vdb_milvus import indexes
+from magic_vdb_milvus import indexes, storage
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.server import SHARED_PROPERTIES
 from magic_vdb_milvus.table import Table, facet_path, metric_of, split_path
@@ -28,7 +28,7 @@ def create_collection(call: Call) -> Any:
     if manifest is None or call.backend.has_collection(call.name):
         return call.forward()
 
-    calibration = call.catalog.options.compressor.calibration
+    manifest, calibration = call.server.settle(manifest), call.catalog.options.compressor.calibration
     create = _create_originals if manifest.keep_originals else _create_in_place
     result = companions.create(call.server, call.name, manifest, calibration, lambda: create(call, table, manifest))
     if asked:
@@ -212,8 +212,8 @@ def _declared(call: Call, collection: Collection, field: str, index: Mapping[str
 def _in_place(field: str, index: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
     """The user's index on the facets, for the dot product. One that was meant for rows may not suit a struct."""
     path = facet_path(field, manifest)
-    if path != field:
-        return {**indexes.for_facets(path), "index_name": index["index_name"] or field}
+    if path != field or storage.chooses_index(manifest.storage):
+        return {**storage.index(manifest, field), "index_name": index["index_name"] or field}
     return {**index, "metric_type": indexes.dot_metric(path)}
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from pymilvus import MilvusException
 
 from magic_vdb import SettingsError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.pages import clean
 from magic_vdb.settings import Settings
 from magic_vdb.store import Collection, PageHit, PageId, Side
@@ -36,7 +37,7 @@ def search_pages(call: Call) -> list[PageHit]:
     field = _field(call, collection)
     declared, query = collection.manifest.fields[field], call.args["query"]
     query = query.to_numpy() if hasattr(query, "to_flat_array") else query
-    tokens = declared.as_scored(clean(query, "the query", declared.dim))
+    tokens = declared.as_scored(clean(query, "the query", collection.manifest.dims(field)))
     store = call.search_store(collection, "partition_names")
     ranking = Ranking(store, field, tokens, call.given("filter", "filter_params"), window.tokens_per_request)
 
@@ -74,7 +75,7 @@ def first_stage(call: Call, rankings: list[Ranking], wanted: int, pool: int) -> 
     )
     call.catalog.counters.add("searches")
     try:
-        if not expressions.names(rankings[0].scope.get("filter")) & absent:
+        if not expressions.names(rankings[0].scope.get("filter")) & {*absent, HINTS_KEY}:
             shortlist = collection.shortlist(call.search_store(collection))
             if shortlist and (depth := pool if shortlist.facets_alone else shortlist.depth(wanted)) <= MAX_DEPTH:
                 found = (page for ranking in rankings for page in ranking.candidates("facets", depth))

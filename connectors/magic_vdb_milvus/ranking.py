@@ -9,8 +9,9 @@ import numpy as np
 from pymilvus.client.embedding_list import EmbeddingList
 
 from magic_vdb.evaluation import maxsim
-from magic_vdb.pages import Matrix, unpadded
+from magic_vdb.pages import Matrix, truncated, unpadded
 from magic_vdb.store import PageId, Side
+from magic_vdb_milvus import storage
 from magic_vdb_milvus.backend import MAX_HITS, in_parts
 from magic_vdb_milvus.layout import Layout
 from magic_vdb_milvus.table import split_path
@@ -63,18 +64,18 @@ class Ranking:
         for start in range(0, len(ids), _PAGES_AT_ONCE):
             pages = self.store.rows(side, ids[start : start + _PAGES_AT_ONCE], [split_path(layout.path(self.field))[0]])
             for page, rows in pages.items():
-                held = np.array(layout.vectors(rows, self.field) or [], np.float32).reshape(-1, declared.dim)
+                held = np.array(layout.vectors(rows, self.field) or [], np.float32).reshape(-1, layout.dim(self.field))
                 if np.isfinite(held).all() and len(held := unpadded(held)):
                     scored = held if layout.holds_facets else declared.as_scored(held)
-                    scores[page] = float(maxsim([self.query], [scored])[0, 0])
+                    scores[page] = float(maxsim([self._tokens(layout)], [scored])[0, 0])
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
     def _search(self, layout: Layout, limit: int) -> list[Any]:
         """The hits of each token or, in a struct, of each run of tokens."""
         path = layout.path(self.field)
-        # A query has the type of the field that it searches.
-        half = layout.table.vectors[path]["type"].name.removesuffix("_VECTOR").lower()
-        tokens = self.query if half == "float" else self.query.astype(half)
+        tokens = layout.typed(self.field, self._tokens(layout))
+        ef = limit * (1 if layout.many_rows else ANN_RATIO)
+        params = storage.search_params(layout.manifest.storage, ef) if layout.holds_facets else {"ef": ef}
 
         def ask(some: Any) -> Any:
             return self.store.backend.search(
@@ -83,9 +84,12 @@ class Ranking:
                 limit=limit,
                 anns_field=path,
                 output_fields=list(layout.key),
-                search_params={"params": {"ef": limit * (1 if layout.many_rows else ANN_RATIO)}},
+                search_params={"params": params},
                 **self.scope,
                 **self.store.options,
             )
 
-        return in_parts(ask, tokens, self.tokens_per_request or len(tokens))  # type: ignore[arg-type]
+        return in_parts(ask, tokens, self.tokens_per_request or len(tokens))
+
+    def _tokens(self, layout: Layout) -> Matrix:
+        return truncated(self.query, layout.dim(self.field))

@@ -9,7 +9,7 @@ from pymilvus.client.embedding_list import EmbeddingList
 from magic_vdb import SettingsError
 from magic_vdb.pages import Matrix, as_matrix, clean
 from magic_vdb.store import Collection
-from magic_vdb_milvus import indexes
+from magic_vdb_milvus import indexes, storage
 from magic_vdb_milvus.call import Call
 from magic_vdb_milvus.expressions import all_of
 from magic_vdb_milvus.layout import Layout
@@ -60,17 +60,20 @@ def _rewritten(
         if manifest.keep_originals:
             return {}
         raise SettingsError(f"{call.name!r} holds facets in the {manifest.layout} layout: search it with search_pages")
-    queries = [clean(query.to_numpy(), "the query", declared.dim) for query in data] if lists else []
+    queries = [clean(query.to_numpy(), "the query", manifest.dims(field)) for query in data] if lists else []
     params = dict(ask["search_params"] or {})
     wanted += params.get("offset") or 0
 
     def on_facets(queries: list[Matrix]) -> dict[str, Any]:
         if params.get("metric_type") and metric_of(params) not in (declared.metric, "dot"):
             raise SettingsError(f"{call.name!r} uses the {declared.metric} metric, not {params['metric_type']}")
-        scored = [EmbeddingList(declared.as_scored(query)) for query in queries]
-        tokens = scored or list(declared.as_scored(as_matrix(data, "the query", declared.dim, blank=True)))
-        own = {"ef": max(ANN_RATIO * wanted, 64)} if manifest.keep_originals else params.get("params", {})
         facets = Layout.of(collection, "facets")
+        matrices = queries or [as_matrix(data, "the query", manifest.dims(field), blank=True)]
+        scored = [facets.typed(field, manifest.for_facets(field, query)) for query in matrices]
+        tokens = list(map(EmbeddingList, scored) if queries else scored[0])
+        own = params.get("params", {})
+        if manifest.keep_originals or storage.chooses_index(manifest.storage):
+            own = storage.search_params(manifest.storage, max(ANN_RATIO * wanted, 64))
         return {
             "collection_name": facets.name,
             "data": tokens,

@@ -10,8 +10,9 @@ from typing import Any
 from pymilvus import DataType, MilvusException
 
 from magic_vdb import Calibration, SettingsError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.store import JOB_KEY, Collection, Description, Manifest, facets_name
-from magic_vdb_milvus import calibrations, indexes
+from magic_vdb_milvus import calibrations, indexes, storage
 from magic_vdb_milvus.backend import Backend, is_not_found
 from magic_vdb_milvus.store import MilvusStore
 from magic_vdb_milvus.table import Table, facet_path, metric_of
@@ -81,6 +82,9 @@ class MilvusServer:
         described: Description = source.schema.description(source.name, metrics)
         return described
 
+    def settle(self, manifest: Manifest) -> Manifest:
+        return storage.settled(self.backend, manifest)
+
     def create_facets(self, source: Description, manifest: Manifest) -> Manifest:
         name, table = facets_name(source.name), source.schema
         if not self.backend.has_collection(name):
@@ -109,8 +113,7 @@ class MilvusServer:
             for path, index in indexes.read(self.backend, source.name).items()
             if path in made.columns and path != table.primary
         }
-        paths = [facet_path(field, manifest) for field in manifest.fields]
-        wanted |= {path: indexes.for_facets(path) for path in paths}
+        wanted |= {facet_path(field, manifest): storage.index(manifest, field) for field in manifest.fields}
         for path in wanted.keys() - indexes.read(self.backend, name).keys():
             indexes.create(self.backend, name, path, wanted[path])
         if self.backend.is_loaded(source.name):
@@ -122,9 +125,11 @@ class MilvusServer:
         for column in manifest.page_key:
             if column == table.primary or table.columns.get(column, {"type": DataType.INT64})["type"] not in _KEY_TYPES:
                 raise SettingsError(f"page_key must name integer or VARCHAR columns that rows share, got {column!r}")
+        if manifest.layout == "rows":
+            return create(manifest)
         try:
             with _unlogged(_NO_VECTOR_LEFT):
-                result = create(manifest.but(layout="multivector"))
+                result = create(manifest)
         except MilvusException as error:
             if not _NO_VECTOR_LEFT.search(error.message):
                 raise
@@ -144,7 +149,7 @@ class MilvusServer:
         planned = Table.planned(source.schema.for_facets(manifest))
         kinds = {path: DataType(column["type"]).name for path, column in planned.leaves()}
         otherwise = ", or a row for each facet if the server has no struct arrays" * bool(manifest.page_key)
-        structs = dict.fromkeys(planned.vectors, f"struct array, MAX_SIM_IP{otherwise}")
+        structs = {path: f"struct array, MAX_SIM_IP{otherwise}" for path in planned.vectors if "[" in path}
         partitions = [] if planned.has_partition_key else self.backend.list_partitions(source.name)
         return kinds | structs | ({"partitions": ", ".join(partitions)} if len(partitions) > 1 else {})
 
@@ -175,7 +180,7 @@ class MilvusServer:
 
     def lacking(self, collection: Collection) -> list[str]:
         table: Table = collection.source.schema
-        added = MilvusStore(self.backend, collection).uncopied - {collection.manifest.sequence}
+        added = MilvusStore(self.backend, collection).uncopied - {collection.manifest.sequence, HINTS_KEY}
         return [*table.left_out(collection.manifest), *sorted(added & table.columns.keys())]
 
     def promote(self, name: str, facets: Description) -> str:

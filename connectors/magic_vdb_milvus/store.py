@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any, Self
 
 from magic_vdb import PageError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.pages import Matrix
 from magic_vdb.store import STAMP_KEY, Collection, Page, PageId, Side, Span
 from magic_vdb.store.protocol import rank
@@ -46,7 +47,7 @@ class MilvusStore:
     def read(self, side: Side, ids: Sequence[PageId], *, vectors: bool) -> dict[PageId, Page]:
         layout, manifest = self.layout(side), self.collection.manifest
         fields = [split_path(layout.path(field))[0] for field in manifest.fields] if vectors else []
-        scalars = [name for name in layout.table.scalars if name not in self.uncopied]
+        scalars = [name for name in layout.table.scalars if name not in self.uncopied - {HINTS_KEY}]
         pages = self.rows(side, ids, [*scalars, *fields, *["$meta"] * layout.table.dynamic], whole=vectors)
         heads = [rows[0][layout.table.primary] for rows in pages.values()]
         partitions = self._partitions_of(layout, heads) if vectors else {}

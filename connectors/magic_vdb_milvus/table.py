@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 from pymilvus import CollectionSchema, DataType
 
 from magic_vdb import PageError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.store import STAMP_KEY, Description, Manifest, VectorField
 
 Column: TypeAlias = Mapping[str, Any]
@@ -111,27 +112,30 @@ class Table:
         return self._with(manifest, lambda column: {**column, "params": {"mmap_enabled": True, **column["params"]}})
 
     def in_place(self, manifest: Manifest) -> CollectionSchema:
-        """For facets in the user's own structs. Half floats would lose their seal."""
+        """For facets in the user's own structs."""
 
-        def widened(struct: Column) -> Column:
-            members = [{**member, "type": DataType.FLOAT_VECTOR} for member in struct["struct_fields"]]
+        def changed(struct: Column) -> Column:
+            members = [
+                {**member, **_facet_type(manifest, f"{struct['name']}[{member['name']}]", member["params"])}
+                for member in struct["struct_fields"]
+            ]
             return {**struct, "struct_fields": members}
 
-        return self._with(manifest, widened)
+        return self._with(manifest, changed)
 
     def for_facets(self, manifest: Manifest) -> CollectionSchema:
         """The user's own names, so that their filters work on it and it can take the originals' place."""
         columns = [self._facet_key(manifest)]
         for name in self.scalars:
             orders_patches = name == manifest.sequence and manifest.layout == "multivector"
-            if name != self.primary and name != STAMP_KEY and name not in manifest.skip_payload and not orders_patches:
+            if name not in (self.primary, STAMP_KEY, HINTS_KEY, *manifest.skip_payload) and not orders_patches:
                 columns.append(self.columns[name])
         columns.append({"name": STAMP_KEY, "type": DataType.VARCHAR, "params": {"max_length": _STAMP_LENGTH}})
 
         members: dict[str, list[Column]] = {}
-        for path, field in manifest.fields.items():
+        for path in manifest.fields:
             name, member = split_path(facet_path(path, manifest))
-            vector = {"name": member or name, "type": DataType.FLOAT_VECTOR, "params": {"dim": field.dim}}
+            vector = {"name": member or name, **_facet_type(manifest, path, {})}
             (members.setdefault(name, []) if member else columns).append(vector)
         columns += [_struct(name, vectors, MAX_CAPACITY, {}) for name, vectors in members.items()]
         return CollectionSchema.construct_from_dict({"fields": columns, "enable_dynamic_field": self.dynamic})
@@ -167,6 +171,11 @@ def metric_of(index: Mapping[str, Any]) -> str:
     """What an index declares, in the manifest's words. Milvus takes cosine when it is not told."""
     name = str(index.get("metric_type") or "cosine").lower().removeprefix("max_sim_")
     return _METRICS.get(name, name)
+
+
+def _facet_type(manifest: Manifest, field: str, params: Mapping[str, Any]) -> Column:
+    kind = DataType.FLOAT16_VECTOR if manifest.storage.precision == "float16" else DataType.FLOAT_VECTOR
+    return {"type": kind, "params": {**params, "dim": manifest.width(field)}}
 
 
 def _struct(name: str, members: list[Column], capacity: int | None, params: Mapping[str, Any]) -> dict[str, Any]:

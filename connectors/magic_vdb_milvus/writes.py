@@ -61,7 +61,9 @@ def write(call: Call) -> Any:
         issued = list(result["ids"])
         touched = [*replaced, *issued]
         pages = [_with_id(page, key, layout.table.primary) for page, key in zip(pages, issued, strict=whole)]
-    likely = {page.id: page for page in pages if whole and page.id not in growing and not fault(page)}
+    likely = {
+        page.id: page for page in pages if whole and page.id not in growing and not fault(page, collection.manifest)
+    }
     if store.readable:
         mirror.follow(touched, likely)
     else:
@@ -128,8 +130,9 @@ def _check_additions(store: MilvusStore, pages: Sequence[Page], rows: Sequence[R
     """The pages that already have rows. What this write would make of them is checked as a whole."""
     layout, primary = store.layout("originals"), store.layout("originals").table.primary
     held = store.read("facets", [page.id for page in pages], vectors=False) if store.readable else {}
+    is_known = store.readable or layout.manifest.compressor.method.needs  # Hints describe a whole page.
     for new in pages:
-        if new.id not in held and store.readable and (cause := fault(new)):
+        if new.id not in held and is_known and (cause := fault(new, layout.manifest)):
             raise PageError(f"page {new.id!r}", cause)
     added = layout.grouped(row for row in rows if all(column in row for column in layout.key))
     replaced = {row.get(primary) for row in rows}

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import qdrant_client
 
-from magic_vdb import Compressor, SettingsError
+from magic_vdb import Compressor, SettingsError, Storage
 from magic_vdb.store import Counters, HookOptions
 from magic_vdb_qdrant.hook import Hook
 
@@ -20,6 +20,7 @@ def attach(
     keep_originals: bool = True,
     rerank: bool | int = True,
     skip_payload: str | Sequence[str] = (),
+    storage: str | Storage | None = None,
 ) -> Client:
     """Hook a stock client, sync or async, in place, and return it.
 
@@ -30,6 +31,7 @@ def attach(
         keep_originals: False stores the facets alone, under the collection's own name. There is no way back.
         rerank: How many candidates the originals rescore. True chooses a depth, and False searches the facets alone.
         skip_payload: Bulky top-level payload keys to leave out of the facet collection.
+        storage: The facets' precision and index, such as "int8" or "float16+hnsw". See `Storage`.
     """
     if not isinstance(client, qdrant_client.QdrantClient | qdrant_client.AsyncQdrantClient):
         raise SettingsError(f"attach takes a QdrantClient or an AsyncQdrantClient, got {type(client).__name__}")
@@ -48,6 +50,7 @@ class _Hooked:
         keep_originals: bool = True,
         rerank: bool | int = True,
         skip_payload: str | Sequence[str] = (),
+        storage: str | Storage | None = None,
         **kwargs: Any,
     ) -> None:
         # Checked first, so that bad options leave no folder locked.

@@ -7,9 +7,6 @@ from qdrant_client import models
 from magic_vdb import SettingsError
 from magic_vdb.store import Manifest, VectorField
 
-NO_GRAPH = models.HnswConfigDiff(m=0)
-"""Facets are scanned. MaxSim is no metric, and a graph on it misses pages that a deeper rescoring cannot bring back."""
-
 
 def by_name(vectors: Any) -> dict[str, models.VectorParams]:
     """A collection's vector fields. The unnamed one is ""."""

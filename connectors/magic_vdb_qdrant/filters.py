@@ -6,6 +6,7 @@ from typing import Any
 from qdrant_client import grpc, models
 from qdrant_client.conversions.conversion import GrpcToRest
 
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.store import STAMP_KEY, Manifest, PageId
 
 
@@ -52,4 +53,4 @@ def facets_can_answer(condition: Any, manifest: Manifest) -> bool:
 def is_copied(path: str, skipped: Collection[str]) -> bool:
     """Whether a payload path, such as `a.b[0]` or `"a.b".c`, lies outside the skipped top-level keys."""
     key = path[1:].partition('"')[0] if path.startswith('"') else path.partition(".")[0].partition("[")[0]
-    return key not in skipped and key != STAMP_KEY
+    return key not in skipped and key not in (STAMP_KEY, HINTS_KEY)

@@ -12,7 +12,7 @@ from qdrant_client.conversions.conversion import GrpcToRest
 
 from magic_vdb import PageError
 from magic_vdb.pages import Matrix, as_matrix
-from magic_vdb.store import Page, PageId, VectorField
+from magic_vdb.store import Manifest, Page, PageId
 from magic_vdb_qdrant.config import bare_if_unnamed
 
 
@@ -24,8 +24,9 @@ class Point:
     """The vectors of every other field, which we only carry."""
 
     @classmethod
-    def parse(cls, point: Any, fields: Mapping[str, VectorField]) -> Self:
+    def parse(cls, point: Any, manifest: Manifest) -> Self:
         """From a PointStruct of either protocol, a Record, a PointVectors or a dict."""
+        fields = manifest.fields
         if isinstance(point, grpc.PointStruct):
             point = GrpcToRest.convert_point_struct(point)
         given = point if isinstance(point, Mapping) else dict(point)
@@ -38,7 +39,7 @@ class Point:
             payload=given.get("payload"),
         )
         pages = {
-            name: multivector(value, subject(rest.id, name), fields[name].dim)
+            name: multivector(value, subject(rest.id, name), manifest.dims(name))
             for name, value in named.items()
             if name in fields
         }
@@ -63,10 +64,10 @@ def unbatched(points: Any) -> Iterator[Any]:
         yield {"id": key, "vector": {name: column[index] for name, column in columns.items()}, "payload": payload}
 
 
-def multivector(value: Any, subject: str, dim: int) -> Matrix:
+def multivector(value: Any, subject: str, dims: tuple[int, ...]) -> Matrix:
     """As on a Qdrant server, a flat vector counts as one row."""
-    flat = hasattr(value, "__len__") and len(value) == dim and np.isscalar(value[0])
-    return as_matrix([value] if flat else value, subject, dim)
+    flat = hasattr(value, "__len__") and len(value) in dims and np.isscalar(value[0])
+    return as_matrix([value] if flat else value, subject, dims)
 
 
 def subject(page: object, field: str) -> str:

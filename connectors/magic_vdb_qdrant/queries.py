@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
 from uuid import UUID
 
@@ -9,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 from qdrant_client import models
 
-from magic_vdb.pages import normalised
+from magic_vdb.pages import Matrix
 from magic_vdb.store import Manifest, PageId
-from magic_vdb_qdrant import filters
+from magic_vdb_qdrant import filters, storage
 from magic_vdb_qdrant.points import multivector
 
 Stage = TypeVar("Stage", models.QueryRequest, models.Prefetch)
@@ -85,8 +86,10 @@ def scans(request: models.QueryRequest, collection: str, manifest: Manifest) -> 
         wanted = max(wanted, (mmr and mmr.candidates_limit) or 0)
         lookup = None
         if isinstance(nearest, list):
-            rows = multivector(nearest, "the query", field.dim)
-            nearest = field.as_scored(rows).tolist()
+            rows = multivector(nearest, "the query", (field.dim,))
+            nearest = manifest.for_facets(stage.using or "", rows).tolist()
+        elif manifest.compressor.dimensions:  # Qdrant would give the facets the example's full rows.
+            return
         else:
             # The example is read from the originals, and may itself come back as a candidate.
             lookup = stage.lookup_from or models.LookupLocation(collection=collection, vector=stage.using)
@@ -95,6 +98,7 @@ def scans(request: models.QueryRequest, collection: str, manifest: Manifest) -> 
             query=models.NearestQuery.model_construct(nearest=nearest),
             using=stage.using,
             filter=condition,
+            params=storage.search_params(manifest.storage),
             lookup_from=lookup,
             shard_key=request.shard_key,
             with_payload=False,
@@ -122,16 +126,20 @@ def limited(request: models.QueryRequest, candidates: Mapping[Path, list[PageId]
 
 
 def for_facets_in_place(request: models.QueryRequest, manifest: Manifest) -> models.QueryRequest:
-    """The facets' field is a dot product, so where the user declared cosine, we normalise what Qdrant would have."""
+    """The facets' field is a dot product, so where the user declared cosine, we normalise what Qdrant would have.
+
+    Truncated facets also need a truncated query.
+    """
 
     def normalise(stage: Stage, _: Path) -> dict[str, Any]:
-        field, query = manifest.fields.get(stage.using or ""), stage.query
-        if field is None or not isinstance(query, _WITH_VECTORS) or _is_blank(nearest := _nearest(stage)):
+        field, query = stage.using or "", stage.query
+        if field not in manifest.fields or not isinstance(query, _WITH_VECTORS):
             return {}
-        if isinstance(nearest, list):
-            rows = multivector(nearest, "the query", field.dim).tolist()
+        if isinstance(nearest := _nearest(stage), list):
+            rows = nearest if _is_blank(nearest) else multivector(nearest, "the query", manifest.dims(field))
             query = models.NearestQuery.model_construct(nearest=rows, mmr=getattr(query, "mmr", None))
-        return {"query": _unit_rows(query) if field.metric == "cosine" else query}
+        scored = _each_vector(query, partial(manifest.for_facets, field))
+        return {"query": scored, "params": stage.params or storage.search_params(manifest.storage)}
 
     return _rewritten(request, normalise)
 
@@ -154,12 +162,10 @@ def _is_blank(nearest: Any) -> bool:
     return isinstance(nearest, list) and not any(any(filters.listed(row)) for row in nearest)
 
 
-def _unit_rows(value: Any) -> Any:
-    """A query of any kind, with each vector in it normalised."""
+def _each_vector(value: Any, change: Callable[[Matrix], Matrix]) -> Any:
+    """A query of any kind, with each vector in it changed."""
     if isinstance(value, BaseModel):
-        return value.model_copy(update={name: _unit_rows(part) for name, part in value})
-    if isinstance(value, list) and value:
-        if isinstance(value[0], float):
-            return normalised(np.array(value, np.float32)).tolist()
-        return [_unit_rows(part) for part in value]
-    return value
+        return value.model_copy(update={name: _each_vector(part, change) for name, part in value})
+    if isinstance(value, np.ndarray) or (isinstance(value, list) and value and isinstance(value[0], float)):
+        return change(np.asarray(value, np.float32)).tolist()
+    return [_each_vector(part, change) for part in value] if isinstance(value, list) else value

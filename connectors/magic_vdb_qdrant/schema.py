@@ -11,9 +11,9 @@ from qdrant_client.conversions.conversion import GrpcToRest
 
 from magic_vdb import SettingsError
 from magic_vdb.store import MANIFEST_KEY, Description, Manifest, companions, facets_name
-from magic_vdb_qdrant import filters
+from magic_vdb_qdrant import filters, storage
 from magic_vdb_qdrant.call import Call
-from magic_vdb_qdrant.config import NO_GRAPH, bare_if_unnamed, by_name, check_datatypes, multivectors
+from magic_vdb_qdrant.config import bare_if_unnamed, by_name, check_datatypes, multivectors
 
 _VECTORS: TypeAdapter[Any] = TypeAdapter(models.VectorsConfig | None)
 
@@ -50,7 +50,8 @@ def update_collection(call: Call) -> Any:
         changes = call.args.get("vectors_config")
         of_fields = changes.items() if isinstance(changes, dict) else ()
         quantizations = [diff.quantization_config for name, diff in of_fields if name in collection.manifest.fields]
-        if any(map(_is_binary, [call.args.get("quantization_config"), *quantizations])):
+        is_binary = any(map(_is_binary, [call.args.get("quantization_config"), *quantizations]))
+        if is_binary and collection.manifest.storage.precision != "binary":
             raise SettingsError(f"{call.name!r} holds facets alone, which binary quantization would ruin")
     result = call.forward()
     if collection and collection.manifest.keep_originals and (params := call.args.get("collection_params")):
@@ -103,7 +104,7 @@ def _plan(call: Call) -> tuple[dict[str, models.VectorParams], Manifest | None]:
     manifest = call.catalog.options.manifest(Description(call.name, {}, None, multivectors(vectors)))
     if manifest:
         check_datatypes(call.name, vectors, manifest)
-    return vectors, manifest
+    return vectors, manifest and call.server.settle(manifest)
 
 
 def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:
@@ -119,11 +120,10 @@ def _create_originals(call: Call, vectors: dict[str, models.VectorParams], manif
 def _create_in_place(call: Call, vectors: dict[str, models.VectorParams], manifest: Manifest) -> Any:
     """A field cannot opt out of the collection's quantization, so that moves to each of the other fields."""
     shared = call.args.get("quantization_config")
-    graph = None if call.args.get("hnsw_config") else NO_GRAPH
-    facets = {"distance": models.Distance.DOT, "datatype": None, "quantization_config": None}
+    graph = None if call.args.get("hnsw_config") else storage.NO_GRAPH
     changed = {
         name: params.model_copy(
-            update={**facets, "hnsw_config": params.hnsw_config or graph}
+            update={"hnsw_config": params.hnsw_config or graph, **storage.field_settings(manifest, name)}
             if name in manifest.fields
             else {"quantization_config": params.quantization_config or shared}
         )

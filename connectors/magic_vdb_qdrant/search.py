@@ -148,7 +148,12 @@ class _TwoStages:
         return queries.limited(request, candidates)
 
     def _from_facets(self, pairs: list[tuple[models.QueryRequest, Scan]]) -> list[Any]:
-        asks = [request.model_copy(update={"query": scan.ask.query, "with_vector": False}) for request, scan in pairs]
+        asks = [
+            request.model_copy(
+                update={"query": scan.ask.query, "params": scan.ask.params or request.params, "with_vector": False}
+            )
+            for request, scan in pairs
+        ]
         return _send(self.call, self.call.store(self.collection).name("facets"), asks)
 
     def _restore(self, hits: list[models.ScoredPoint], request: models.QueryRequest) -> None:

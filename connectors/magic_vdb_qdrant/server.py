@@ -8,9 +8,9 @@ from qdrant_client import models
 
 from magic_vdb import Calibration
 from magic_vdb.store import JOB_KEY, STAMP_KEY, Collection, Description, Manifest, facets_name
-from magic_vdb_qdrant import calibrations, filters
+from magic_vdb_qdrant import calibrations, filters, storage
 from magic_vdb_qdrant.backend import Backend, is_not_found
-from magic_vdb_qdrant.config import NO_GRAPH, bare_if_unnamed, by_name, check_datatypes, multivectors
+from magic_vdb_qdrant.config import bare_if_unnamed, by_name, check_datatypes, multivectors
 from magic_vdb_qdrant.store import QdrantStore
 
 _SHARED_SETTINGS = (
@@ -73,19 +73,22 @@ class QdrantServer:
     def inspect(self, source: Description) -> Description:
         return source
 
+    def settle(self, manifest: Manifest) -> Manifest:
+        return storage.settled(self.backend, manifest)
+
     def create_facets(self, source: Description, manifest: Manifest) -> Manifest:
         name, params = facets_name(source.name), source.schema.config.params
         check_datatypes(source.name, params.vectors, manifest)
         if (made := self.describe(name)) is None:
             max_sim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
             vectors = {
-                path: models.VectorParams(size=field.dim, distance=models.Distance.DOT, multivector_config=max_sim)
-                for path, field in manifest.fields.items()
+                path: models.VectorParams(multivector_config=max_sim, **storage.field_settings(manifest, path))
+                for path in manifest.fields
             }
             self.backend.create_collection(
                 name,
                 vectors_config=bare_if_unnamed(vectors),
-                hnsw_config=NO_GRAPH,
+                hnsw_config=storage.NO_GRAPH,
                 metadata={JOB_KEY: "{}"},
                 timeout=self.timeout,
                 **{setting: getattr(params, setting) for setting in _SHARED_SETTINGS},
@@ -104,8 +107,8 @@ class QdrantServer:
         sharded = params.sharding_method == models.ShardingMethod.CUSTOM
         return {
             **{
-                name or "(unnamed)": f"multivector of {f.dim}, dot product, no graph"
-                for name, f in manifest.fields.items()
+                name or "(unnamed)": f"multivector of {manifest.width(name)}, dot product, {manifest.storage}"
+                for name in manifest.fields
             },
             "payload": "copied" + (f", with indexes on {', '.join(indexed)}" if indexed else ""),
             "replicas": str(params.replication_factor or 1),
@@ -130,7 +133,7 @@ class QdrantServer:
 
     def place(self, collection: Collection, placement: Mapping[str, Any] | None) -> None:
         parked = {
-            name: {**({"memory": "cold"} if "memory" in now else {"on_disk": True}), "hnsw_config": NO_GRAPH}
+            name: {**({"memory": "cold"} if "memory" in now else {"on_disk": True}), "hnsw_config": storage.NO_GRAPH}
             for name, now in self.placement(collection).items()
         }
         changes = {name: models.VectorParamsDiff(**settings) for name, settings in (placement or parked).items()}

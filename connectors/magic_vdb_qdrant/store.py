@@ -10,7 +10,7 @@ from qdrant_client import models
 
 from magic_vdb.pages import Matrix
 from magic_vdb.store import Collection, Page, PageId, Side, Span
-from magic_vdb_qdrant import calibrations, filters, wire
+from magic_vdb_qdrant import calibrations, filters, storage, wire
 from magic_vdb_qdrant.backend import Backend
 from magic_vdb_qdrant.points import Point, point_id
 
@@ -51,8 +51,12 @@ class QdrantStore:
         return self
 
     def nearest(self, field: str, query: Matrix, limit: int) -> list[PageId]:
-        ask = models.NearestQuery.model_construct(nearest=query.tolist())
-        reply = self.backend.query_points(self.name("facets"), ask, using=field, limit=limit, with_payload=False)
+        manifest = self.collection.manifest
+        ask = models.NearestQuery.model_construct(nearest=manifest.for_facets(field, query).tolist())
+        params = storage.search_params(manifest.storage)
+        reply = self.backend.query_points(
+            self.name("facets"), ask, using=field, limit=limit, search_params=params, with_payload=False
+        )
         return [point_id(hit.id) for hit in reply.points]
 
     def matching(

@@ -11,7 +11,7 @@ from qdrant_client.qdrant_remote import QdrantRemote
 
 from magic_vdb import PageError
 from magic_vdb.store import Collection, PageId
-from magic_vdb.store.seal import is_sealed
+from magic_vdb.store.faceting import check
 from magic_vdb_qdrant import filters, wire
 from magic_vdb_qdrant.call import Call
 from magic_vdb_qdrant.config import by_name
@@ -41,18 +41,14 @@ def batch_update_points(call: Call) -> Any:
 
 def checked(call: Call, collection: Collection, given: Any) -> Point:
     """A point, refused here if Qdrant would refuse it halfway through a batch, or store it wrongly."""
-    point = Point.parse(given, collection.manifest.fields)
+    point = Point.parse(given, collection.manifest)
     declared = by_name(collection.source.schema.config.params.vectors)
     for name, vector in point.others.items():
         is_matrix = isinstance(vector, list) and vector and isinstance(vector[0], list)
         if is_matrix and name in declared and declared[name].multivector_config is None:
             raise PageError(subject(point.page.id, name), "is a matrix, but that field holds single vectors")
     for name, rows in point.page.vectors.items():
-        if collection.manifest.keep_originals and is_sealed(rows):
-            raise PageError(
-                subject(point.page.id, name), "is already facets, which only keep_originals=False stores unharmed"
-            )
-        stored = len(rows) if collection.manifest.keep_originals else collection.manifest.compressor.count(len(rows))
+        stored = len(rows) if collection.manifest.keep_originals else collection.manifest.compressor.most(len(rows))
         if call.backend.transport != "local" and stored > (limit := MAX_FLOATS // rows.shape[1]):
             raise PageError(
                 subject(point.page.id, name),
@@ -60,8 +56,10 @@ def checked(call: Call, collection: Collection, given: Any) -> Point:
                 "fewer rows with keep_originals=False",
             )
         half = declared[name].datatype == models.Datatype.FLOAT16 and declared[name].distance == models.Distance.DOT
-        if half and np.abs(rows).max() > np.finfo(np.float16).max:
+        if half and collection.manifest.keep_originals and np.abs(rows).max() > np.finfo(np.float16).max:
             raise PageError(subject(point.page.id, name), "has a value that overflows the field's float16")
+    whole = call.method == "upsert" or not collection.manifest.keep_originals
+    check(point.page, collection.manifest, subject(point.page.id, ""), whole=whole)
     return point
 
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from magic_vdb.assessment.usage import Usage
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import CalibrationError
 from magic_vdb.evaluation import agreement, maxsim, ndcg, recall, top
-from magic_vdb.pages import Matrix, clean
+from magic_vdb.pages import Matrix, clean, truncated
 from magic_vdb.progress import Progress, silently
 from magic_vdb.store.shortlist import default_depth
 
@@ -102,6 +102,7 @@ class Evaluation:
 def evaluate(
     trial: Trial, compressors: Sequence[Compressor], k: int, model: str | None, progress: Progress = silently
 ) -> Evaluation:
+    hinted, trial = trial.pages, replace(trial, pages=list(map(clean, trial.pages, trial.titles)))
     dim = trial.pages[0].shape[1]
     queries = [clean(query.vectors, repr(query.text), dim) for query in trial.queries]
     for calibration in {compressor.calibration for compressor in compressors}:
@@ -114,14 +115,14 @@ def evaluate(
     judge, usage, setups = _Judge(trial, queries, k), Usage(queries, len(trial.pages)), []
     for done, compressor in enumerate(compressors, 1):
         progress("Scoring", done, len(compressors) + 1)
-        facets = compressor.compress(trial.pages)
-        scores, depth = maxsim(queries, facets), default_depth(compressor.settings, k)
+        facets, cut = compressor.compress(hinted), list(map(compressor.truncate, queries))
+        scores, depth = maxsim(cut, facets), default_depth(compressor.settings, k)
         candidates = np.argsort(-scores, axis=1, kind="stable")[:, :depth]
         rescored = np.take_along_axis(candidates, np.array(top(np.take_along_axis(judge.exact, candidates, 1), k)), 1)
         alone = candidates[:, :k].tolist()
         setups.append(
             Setup(
-                compressor.method,
+                compressor.settings.method.label + " per-page" * bool(compressor.settings.per_page),
                 compressor.settings.keep,
                 _bytes(facets),
                 judge.outcome(alone, _latency(queries, facets)),
@@ -192,7 +193,7 @@ def _latency(
     rows, starts, seconds = np.concatenate(scanned), np.cumsum([0, *map(len, scanned[:-1])]), []
     for query in queries[:_TIMED_QUERIES]:
         started = time.perf_counter()
-        best = np.argsort(-np.maximum.reduceat(query @ rows.T, starts, axis=1).sum(0))
+        best = np.argsort(-np.maximum.reduceat(truncated(query, rows.shape[1]) @ rows.T, starts, axis=1).sum(0))
         maxsim([query], [originals[page] for page in best[:depth]])
         seconds.append(time.perf_counter() - started)
     return 1000 * statistics.median(seconds)

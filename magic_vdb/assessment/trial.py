@@ -1,22 +1,28 @@
 """Encoded pages and queries to measure on."""
 
 import io
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from magic_vdb.documents import datasets, files
 from magic_vdb.documents.queries import Query
 from magic_vdb.encoders.cache import cached
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
-from magic_vdb.pages import Matrix
+from magic_vdb.hints import EncodedPage
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
-    pages: Sequence[Matrix]
+    pages: Sequence[Any]
+    """Clean arrays, or an `EncodedPage` for each."""
     titles: Sequence[str]
     queries: Sequence[Query]
     """With their vectors."""
@@ -33,11 +39,18 @@ def labelled(path: Path, model: Model, split: str = "test") -> Trial:
     if model.name is None:
         raise SettingsError("a labelled set must be encoded: name the model with --model")
 
-    def pages() -> list[Matrix]:
+    @cache
+    def pages() -> list[Any]:
         resolution = model.encoder.resolution
         contents = found.pages(resolution is not None)
         shown = (files.open_image(io.BytesIO(page), resolution) if resolution else page for page in contents)
         return list(model.pages(shown, len(found.titles)))
+
+    size = str(model.resolution or "")
+    stored: list[Any] = cached(model.name, size, found.page_files, lambda: map(np.asarray, pages()))
+    if model.needs:
+        hints = cached(model.name, f"{size}{sorted(model.needs)}", found.page_files, lambda: map(_packed, pages()))
+        stored = [EncodedPage.of(rows, json.loads(text.tobytes())) for rows, text in zip(stored, hints, strict=True)]
 
     # One parquet file may hold both the pages and the queries.
     variant = "queries" * (found.query_files == found.page_files)
@@ -47,9 +60,14 @@ def labelled(path: Path, model: Model, split: str = "test") -> Trial:
     texts = {queries[at].text for at in tested}
     return Trial(
         path.resolve().name,
-        cached(model.name, str(model.resolution or ""), found.page_files, pages),
+        stored,
         found.titles,
         [queries[at] for at in tested],
         list(tested.values()),
         [queries[at] for at in found.labels.get("train", ()) if queries[at].text not in texts],
     )
+
+
+def _packed(page: EncodedPage) -> Any:
+    """Its hints, as an array that the cache can hold."""
+    return np.frombuffer(json.dumps(page.payload()).encode(), np.uint8)

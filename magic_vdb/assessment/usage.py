@@ -30,4 +30,4 @@ class Usage:
 
     def _picks(self, pages: Sequence[Matrix]) -> Iterator[np.ndarray]:
         for at in self._pages:
-            yield np.bincount((self._tokens @ pages[at].T).argmax(1), minlength=len(pages[at]))
+            yield np.bincount((self._tokens[:, : pages[at].shape[1]] @ pages[at].T).argmax(1), minlength=len(pages[at]))

@@ -9,11 +9,23 @@ import typer
 from typer import Argument, Option
 
 from magic_vdb.cli import terminal
-from magic_vdb.cli.options import BatchSize, CalibrationFile, Db, Device, Json, ModelName, Name, QueryFiles, Resolution
+from magic_vdb.cli.options import (
+    BatchSize,
+    CalibrationFile,
+    Db,
+    Device,
+    Dimensions,
+    Json,
+    MethodName,
+    ModelName,
+    Name,
+    PerPage,
+    QueryFiles,
+    Resolution,
+    StoragePreset,
+)
 
 commands = typer.Typer()
-
-_SAMPLE_PAGES = 32
 
 
 @commands.command()
@@ -23,7 +35,10 @@ def index(
     collection: Name,
     model: ModelName = None,
     keep: Annotated[float | None, Option(help="The share of vectors to keep. Default: 0.1.")] = None,
-    method: Annotated[str | None, Option(help="Default: the one that the calibration measured as best.")] = None,
+    method: MethodName = None,
+    dimensions: Dimensions = None,
+    per_page: PerPage = None,
+    storage: StoragePreset = None,
     calibration: CalibrationFile = None,
     queries: QueryFiles = None,
     keep_originals: Annotated[bool, Option(help="Keep the full vectors too, for exact scores.")] = True,
@@ -35,45 +50,25 @@ def index(
 ) -> None:
     """Encode documents into a collection. A second run skips what is unchanged, and replaces what has changed."""
     with terminal.plain_errors(as_json), terminal.progress() as progress:
-        from magic_vdb import Calibration, Compressor, SettingsError
+        from magic_vdb import Calibration, Compressor
         from magic_vdb.documents import files
         from magic_vdb.documents.queries import read as read_queries
         from magic_vdb.encoders.model import Model
-        from magic_vdb.library import indexing, samples
+        from magic_vdb.library import indexing
+        from magic_vdb.library.setup import Setup
         from magic_vdb.store import HookOptions, open_database
 
         found, encoder = files.walk(paths), Model(model, device, batch_size, resolution, progress)
         strata, tokens = list(map(read_queries, queries or ())), Calibration.load(calibration) if calibration else None
         encoder.adopt(tokens.model if tokens else None, str(calibration))
-        Compressor(keep=keep)  # A bad budget is refused before the slow work.
+        setup = Setup(tokens, keep, method, dimensions, per_page, storage, keep_originals)
         with closing(open_database(db, HookOptions(compressor=Compressor()), create=True)) as database:
             if target := indexing.opened(database, collection, encoder):
-                stored, used = target.manifest.compressor, target.manifest.calibration
-                others = {
-                    "--keep": keep not in (None, stored.keep),
-                    "--method": method not in (None, stored.method.name),
-                    "--calibration": tokens and used and tokens.named(encoder.name).fingerprint != used,
-                    "--no-keep-originals": target.manifest.keep_originals and not keep_originals,
-                }
-                if other := next(filter(others.__getitem__, others), None):
-                    raise SettingsError(
-                        f"{other} differs from how {collection!r} was made ({stored.method.name} at keep "
-                        f"{stored.keep}): change that with `magic-vdb migrate --rebuild`, or `finalize`"
-                    )
+                setup.check_same(target, encoder)
                 if strata:
                     typer.echo(f"{collection!r} is calibrated already, so --queries has no effect", err=True)
             else:
-                if not (sample := list(samples.from_files(found, encoder, _SAMPLE_PAGES).values())):
-                    raise SettingsError("these files have no text: scans need OCR or a visual model")
-                tokens = tokens.named(encoder.name) if tokens else samples.calibrate(strata, sample, encoder)
-                compressor = Compressor(tokens, keep=keep, method=method)
-                options = {"keep_originals": keep_originals, "skip_payload": indexing.TEXT_KEY}
-                database.hook(HookOptions.among({"compressor": compressor, **options}))
-                database.create(collection, indexing.FIELD, sample[0].shape[1])
-                if encoder.encoder.resolution:
-                    database.server.note(collection, indexing.RESOLUTION_KEY, str(encoder.encoder.resolution))
-                target = indexing.opened(database, collection, encoder)
-            assert target
+                target = setup.create(database, collection, encoder, found, strata)
             result = indexing.index(database, target, encoder, found)
             result.removed = indexing.prune(database, target, paths, found) if prune else []
 
@@ -96,28 +91,33 @@ def search(
     collection: Name,
     limit: Annotated[int, Option(min=1, max=1000, help="How many pages to show.")] = 5,
     heatmaps: Annotated[Path | None, Option(help="Visual models: a folder to draw each page's matches into.")] = None,
+    reranker: Annotated[str | None, Option(help="A cross-encoder or MonoQwen2-VL, to rescore the top pages.")] = None,
+    rerank_depth: Annotated[int, Option(min=1, max=1000, help="How many pages the reranker reads.")] = 50,
     model: ModelName = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Find pages, with the model that the collection records."""
-    with terminal.plain_errors(as_json):
+    with terminal.plain_errors(as_json), terminal.progress() as progress:
         from magic_vdb import Compressor, SettingsError
+        from magic_vdb.encoders import load_reranker
         from magic_vdb.encoders.model import Model
         from magic_vdb.library import indexing, searching
         from magic_vdb.store import HookOptions, open_database
 
-        encoder = Model(model, device)
+        encoder = Model(model, device, progress=progress)
         with closing(open_database(db, HookOptions(compressor=Compressor()))) as database:
             if (target := indexing.opened(database, collection, encoder)) is None:
                 raise SettingsError(f"there is no collection {collection!r}")
-            answers = searching.search(database, target, encoder, text, limit, heatmaps)
+            third = load_reranker(reranker, device=device) if reranker else None
+            answers = searching.search(database, target, encoder, text, limit, heatmaps, third, rerank_depth)
     if as_json:
         terminal.print_json({"query": text, "hits": list(map(asdict, answers))})
         return
     for rank, answer in enumerate(answers, 1):
         where = f"{answer.file}, page {answer.page}" if answer.file else f"page {answer.id}"
-        lines = f"{rank}. {where} (score {answer.score:.2f})", answer.snippet, answer.heatmap
+        reranked = "" if answer.rerank_score is None else f", reranker {answer.rerank_score:.3g}"
+        lines = f"{rank}. {where} (score {answer.score:.2f}{reranked})", answer.snippet, answer.heatmap
         typer.echo("\n   ".join(terminal.printable(line) for line in lines if line))
     if not answers:
         typer.echo("no pages were found")

@@ -11,9 +11,11 @@ from typer import Argument, Option
 from magic_vdb.cli import terminal
 from magic_vdb.cli.options import (
     DB_HELP,
+    METHODS_HELP,
     BatchSize,
     CalibrationFile,
     Device,
+    Dimensions,
     Fields,
     Json,
     ModelName,
@@ -80,8 +82,10 @@ def evaluate(
     model: ModelName = None,
     queries: Annotated[list[Path] | None, Option(help="Without a labelled set: queries to score on.")] = None,
     calibration: CalibrationFile = None,
-    method: Annotated[list[str] | None, Option(help="Repeatable. Default: ward, magic and fit.")] = None,
+    method: Annotated[list[str] | None, Option(help=f"{METHODS_HELP} Default: ward,magic,fit.")] = None,
     keep: Annotated[list[str] | None, Option(help="Repeatable, or with commas. Default: 0.1,0.05,0.02,0.01.")] = None,
+    dimensions: Dimensions = None,
+    per_page: Annotated[bool, Option("--per-page", help="Also spend each budget as a mean, page by page.")] = False,
     k: Annotated[int, Option("--k", "-k", min=1, help="The depth of nDCG, recall and agreement.")] = 5,
     target: Annotated[float, Option(min=0, max=1, help="The share of exact search's quality to keep.")] = 0.98,
     report: Annotated[Path | None, Option(dir_okay=False, help="An HTML file to write.")] = None,
@@ -101,7 +105,7 @@ def evaluate(
     with terminal.plain_errors(as_json), terminal.progress() as progress:
         from magic_vdb import Calibration
         from magic_vdb.assessment import sweep, trial
-        from magic_vdb.compression import Compressor, CompressorSettings
+        from magic_vdb.compression import Compressor, CompressorSettings, methods
         from magic_vdb.documents import queries as query_files
         from magic_vdb.encoders.model import Model
         from magic_vdb.library import samples
@@ -111,9 +115,9 @@ def evaluate(
 
             report.parent.mkdir(parents=True, exist_ok=True)
         grid: list[Any] = [
-            {"method": {"name": name}, "keep": share}
-            for name in terminal.split(method) or _METHODS
-            for share in terminal.split(keep) or _KEEPS
+            {"method": chosen, "keep": share, "dimensions": dimensions or None}
+            for chosen in map(methods.chosen, terminal.split(method) or _METHODS)
+            for share in terminal.split(keep) or ((1,) if chosen.sizes_itself else _KEEPS)
         ]
         wanted = [CompressorSettings(**settings) for settings in grid]
         encoder, tokens = (
@@ -121,6 +125,7 @@ def evaluate(
             calibration and Calibration.load(calibration),
         )
         encoder.adopt(tokens.model if tokens else None, str(calibration))
+        encoder.needs = {hint for settings in wanted for hint in settings.method.needs}
         if bool(dataset) == bool(queries) or (dataset and (pages or db)):
             raise SettingsError("give either a labelled set, or --queries with --pages or --db and --collection")
         if dataset:
@@ -140,6 +145,8 @@ def evaluate(
         if not tokens and any(settings.method.calibrated for settings in wanted):
             tokens = samples.calibrate([list(data.training)] if data.training else [], data.pages, encoder)
         compressors = [Compressor(tokens or None, **dict(settings)) for settings in wanted]
+        if per_page:
+            compressors += [one.balanced(data.pages) for one in compressors if not one.settings.method.sizes_itself]
         result = sweep.evaluate(data, compressors, k, encoder.name, progress)
         if report:
             report.write_text(html(result, target), "utf-8", errors="replace")

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import magic_vdb
 from magic_vdb import SettingsError, VerificationError
 from magic_vdb.cli import terminal
-from magic_vdb.cli.options import DB_HELP, Fields, Json, PageKey
+from magic_vdb.cli.options import DB_HELP, Dimensions, Fields, Json, MethodName, PageKey, PerPage, StoragePreset
 
 commands = typer.Typer()
 
@@ -33,7 +33,10 @@ def migrate(
     keep: Annotated[float | None, Option(help="The share of vectors to keep. Default: as stored, or 0.1.")] = None,
     facets: Annotated[int | None, Option(help="A fixed number of facets for each page, in place of --keep.")] = None,
     calibration: Annotated[Path | None, Option(help="A calibration file. Without one, the method is ward.")] = None,
-    method: Annotated[str | None, Option(help="Default: the one that the calibration measured as best.")] = None,
+    method: MethodName = None,
+    dimensions: Dimensions = None,
+    per_page: PerPage = None,
+    storage: StoragePreset = None,
     field: Fields = None,
     page_key: PageKey = None,
     sequence: Annotated[str | None, Option(help="Milvus: the column that numbers a page's rows.")] = None,
@@ -60,6 +63,7 @@ def migrate(
             **{"keep": keep, "facets": facets, "method": method, "device": device, "workers": workers},
             **{"fields": terminal.split(field), "page_key": terminal.split(page_key), "skip_payload": skipped},
             **{"sequence": sequence, "calibration": tokens},
+            **{"dimensions": dimensions, "per_page": per_page, "storage": storage},
         }
     with _opened(database, collection, as_json, **settings) as (migration, results):
         if dry_run:

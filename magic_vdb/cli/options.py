@@ -21,3 +21,12 @@ QueryFiles = Annotated[
 ]
 PageKey = Annotated[list[str] | None, Option(help="Milvus: the column that names a row's page. Repeatable.")]
 Fields = Annotated[list[str] | None, Option(help="A field that holds pages, where there are several.")]
+
+METHODS_HELP = "fit, magic, ward, kmeans, chunk, rows, prune, prune-merge, or a variant such as rows:columns."
+MethodName = Annotated[str | None, Option(help=f"{METHODS_HELP} Default: the calibration's best, or ward.")]
+Dimensions = Annotated[int | None, Option(min=0, help="Matryoshka models: how many leading dimensions to keep.")]
+PerPage = Annotated[bool | None, Option(help="Make the budget a mean, spent on the pages that need it most.")]
+StoragePreset = Annotated[
+    str | None,
+    Option(help="float32, float16, int8, 4bit, pq or binary, with +hnsw or +ivf for an index. Default: float16."),
+]

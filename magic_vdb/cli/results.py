@@ -88,7 +88,9 @@ def _settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         f"{name or '(unnamed)'}: {field['dim']}, {field['metric']}"
         for name, field in settings.get("fields", {}).items()
     )
-    shown = {**settings, "fields": "\n".join(fields) or None}
+    each = settings.get("per_page")
+    spread = each and f"from {each['floor']} to {each['ceiling']} facets, around that mean"
+    shown = {**settings, "fields": "\n".join(fields) or None, "per_page": spread}
     return {
         "facets a page" if name == "facets" else name.replace("_", " "): ", ".join(value)
         if isinstance(value, list)

@@ -144,7 +144,8 @@ class Compressor:
             max(1, total // (_SPREAD * len(sample))) if floor is None else floor,
             _SPREAD * total // len(sample) if ceiling is None else ceiling,
         )
-        return type(self)(self.calibration, **dict(self.settings) | dict(self._hardware) | {"per_page": per_page})
+        settings: dict[str, Any] = {**dict(self.settings), **dict(self._hardware), "per_page": per_page}
+        return type(self)(self.calibration, **settings)
 
     def _cleaned(self, pages: Iterable[Any]) -> list[EncodedPage]:
         dim, cleaned = self.calibration.dim if self.calibration else None, []

@@ -23,6 +23,8 @@ MAX_PIXELS = 80_000_000
 RESOLUTION = 1600
 """The default for a rendered page's longer side, in pixels: about 140 dpi on A4."""
 
+_CELLS = 400
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -31,6 +33,8 @@ class Sheet:
     number: int
     text: str
     image: Any = None
+    coverage: tuple[float, float] | None = None
+    """The shares of it that text and figures cover, if that was asked for and the file can tell."""
 
 
 def walk(paths: Iterable[Path]) -> list[Path]:
@@ -59,12 +63,12 @@ def check(path: Path) -> None:
         raise FileError(f"{path} has {size:,} bytes, past the limit of {limit:,}: split it")
 
 
-def sheets(path: Path, resolution: int | None, only: int | None = None) -> Iterator[Sheet]:
+def sheets(path: Path, resolution: int | None, only: int | None = None, *, coverage: bool = False) -> Iterator[Sheet]:
     """With a `resolution` they have images, for a visual model. `only` picks one page, from 1."""
     check(path)
     suffix = path.suffix.lower()
     if suffix == ".pdf":
-        yield from _pdf(path, resolution, only)
+        yield from _pdf(path, resolution, only, coverage)
     elif suffix in TEXTS:
         yield from _text(path, resolution, only)
     elif resolution is None:
@@ -106,14 +110,28 @@ def _opened_pdf(path: Path) -> Iterator[Any]:
         yield document
 
 
-def _pdf(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
+def _pdf(path: Path, resolution: int | None, only: int | None, coverage: bool) -> Iterator[Sheet]:
     with _opened_pdf(path) as document:
         for number in _numbers(path, len(document), only):
             with closing(document[number - 1]) as page:
                 image = page.render(scale=resolution / max(page.get_size())).to_pil() if resolution else None
                 # PDFium writes a hyphen that breaks a line as one of these.
                 text = page.get_textpage().get_text_bounded().replace("\x02", "").replace("\ufffe", "")
-            yield Sheet(number, text, image)
+                shares = _coverage(page) if coverage else None
+            yield Sheet(number, text, image, shares)
+
+
+def _coverage(page: Any) -> tuple[float, float]:
+    """By the boxes around a PDF page's objects. Whatever is not text is a figure, but for a backdrop behind it all."""
+    from pypdfium2.raw import FPDF_PAGEOBJ_PATH, FPDF_PAGEOBJ_TEXT
+
+    box, covered = np.reshape(page.get_bbox(), (2, 2)), np.zeros((2, _CELLS, _CELLS), bool)
+    for shown in page.get_objects(max_depth=1):
+        corners = (np.reshape(shown.get_bounds(), (2, 2)) - box[0]) / (box[1] - box[0])
+        (left, bottom), (right, top) = np.rint(corners.clip(0, 1) * _CELLS).astype(int)
+        if shown.type != FPDF_PAGEOBJ_PATH or (right - left) * (top - bottom) < 0.9 * _CELLS**2:
+            covered[int(shown.type != FPDF_PAGEOBJ_TEXT), bottom:top, left:right] = True
+    return round(float(covered[0].mean()), 4), round(float(covered[1].mean()), 4)
 
 
 def _images(path: Any, resolution: int, only: int | None) -> Iterator[Sheet]:
@@ -138,7 +156,7 @@ def _text(path: Path, resolution: int | None, only: int | None) -> Iterator[Shee
     if resolution is not None:
         raise FileError(f"{path} is text, and a visual model reads pages: print it to a PDF")
     pages = read_text(path).split("\f")
-    yield from (Sheet(number, pages[number - 1]) for number in _numbers(path, len(pages), only))
+    yield from (Sheet(number, pages[number - 1], coverage=(1, 0)) for number in _numbers(path, len(pages), only))
 
 
 @contextmanager

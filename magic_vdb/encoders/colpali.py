@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from magic_vdb.encoders.encoder import EncodedPage
 from magic_vdb.encoders.inside import final_attention, patch_grid
 from magic_vdb.errors import SettingsError, needs_extra
+from magic_vdb.hints import EncodedPage
 from magic_vdb.pages import Matrix, clean
 
 FAMILIES = {

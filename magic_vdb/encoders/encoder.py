@@ -1,21 +1,10 @@
 """What magic-vdb needs from a late-interaction model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
+from magic_vdb.hints import EncodedPage
 from magic_vdb.pages import Matrix
-
-
-@dataclass(frozen=True)
-class EncodedPage:
-    vectors: Matrix
-    grid: np.ndarray | None
-    """(height, width) the row of `vectors` for each patch of the image. None for text."""
-    attention: Matrix | None
-    """(rows,) the last layer's attention from the final token to each row, averaged over heads."""
 
 
 class Encoder(Protocol):

@@ -24,10 +24,8 @@ def load_encoder(
         resolution: For a visual model, the longer side in pixels at which commands render or shrink pages.
     """
     name, options = model_name(name), {"batch_size": batch_size, "resolution": resolution or RESOLUTION}
-    if _config(name, "modules.json") is None:
-        base = (_config(name, "adapter_config.json") or {}).get("base_model_name_or_path") or name
-        if (family := (_config(base, "config.json") or {}).get("model_type")) in FAMILIES:
-            return ColPaliEngineEncoder(name, family, device=device, **options)
+    if config(name, "modules.json") is None and (family := base_config(name)[1].get("model_type")) in FAMILIES:
+        return ColPaliEngineEncoder(name, family, device=device, **options)
     return SentenceTransformersEncoder(name, device=device, **options)
 
 
@@ -36,7 +34,13 @@ def model_name(given: str) -> str:
     return str(Path(given).resolve()) if Path(given).is_dir() else given
 
 
-def _config(name: str, file: str) -> Any:
+def base_config(name: str) -> tuple[str, Any]:
+    """The name and the configuration of a checkpoint or, if it is an adapter, of the model beneath."""
+    base = (config(name, "adapter_config.json") or {}).get("base_model_name_or_path") or name
+    return base, config(base, "config.json") or {}
+
+
+def config(name: str, file: str) -> Any:
     with needs_extra("encoders"):
         from transformers.utils import cached_file
     lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}

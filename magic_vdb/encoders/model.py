@@ -1,6 +1,6 @@
 """A model that a command may need, loaded only when something must be encoded."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -22,6 +22,8 @@ class Model:
     batch_size: int = 8
     resolution: int | None = None
     progress: Progress = silently
+    needs: Collection[str] = ()
+    """The hints that the methods in use need."""
 
     @property
     def name(self) -> str | None:
@@ -42,8 +44,18 @@ class Model:
     def queries(self, texts: Sequence[str]) -> list[Matrix]:
         return list(self._stepwise(self.encoder.encode_queries, texts, len(texts), "Encoding queries"))
 
-    def pages(self, pages: Iterable[Any], count: int | None) -> Iterator[Matrix]:
-        return self._stepwise(self.encoder.encode_pages, pages, count, "Encoding pages")
+    def pages(self, pages: Iterable[Any], count: int | None) -> Iterator[Any]:
+        return self._stepwise(self.encode, pages, count, "Encoding pages")
+
+    def encode(self, pages: Sequence[Any]) -> list[Any]:
+        """Bare vectors or, if any hint is needed, an `EncodedPage` for each. Those take a forward pass each."""
+        if "grid" in self.needs and self.encoder.resolution is None:
+            raise SettingsError(
+                f"this method needs a grid, which only a visual model gives, and {self.name} reads text"
+            )
+        if not self.needs:
+            return self.encoder.encode_pages(pages)
+        return [self.encoder.inspect_page(page, attention="attention" in self.needs) for page in pages]
 
     def _stepwise(
         self, encode: Callable[[list[Any]], list[Matrix]], inputs: Iterable[Any], count: int | None, step: str

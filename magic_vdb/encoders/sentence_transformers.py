@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from magic_vdb.documents.files import RESOLUTION
-from magic_vdb.encoders.encoder import EncodedPage
 from magic_vdb.encoders.inside import final_attention, patch_grid
 from magic_vdb.errors import needs_extra
+from magic_vdb.hints import EncodedPage
 from magic_vdb.pages import Matrix, clean
 
 _SPARE_TOKENS = 16

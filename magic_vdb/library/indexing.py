@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 
+import numpy as np
+
 from magic_vdb.documents import files
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
@@ -44,6 +46,7 @@ def opened(database: Database, name: str, model: Model) -> Collection | None:
     if collection is None:
         raise SettingsError(f"{name!r} has no facets: run `magic-vdb migrate`, or name another collection")
     model.adopt(collection.manifest.model, repr(name))
+    model.needs = collection.manifest.compressor.method.needs
     if recorded := collection.source.notes.get(RESOLUTION_KEY):
         if model.resolution not in (None, int(recorded)):
             raise SettingsError(f"{name!r} was indexed at a resolution of {recorded}, not {model.resolution}")
@@ -131,14 +134,14 @@ class _Indexer:
             raise FileError(f"{path} cannot be read: {error.strerror}") from error
 
     def _encoded(self, path: Path, digest: str, blank: list[int]) -> Iterator[Page]:
-        encoder, position = self._model.encoder, 0
-        left = passages(path, encoder)
+        left, position = passages(path, self._model), 0
         while some := list(islice(left, _PAGES_A_WRITE)):
             blank += [passage.page for passage in some if passage.content is None]
             some = [passage for passage in some if passage.content is not None]
-            for passage, vectors in zip(some, encode(path, some, encoder), strict=True):
+            for passage, page in zip(some, encode(path, some, self._model), strict=True):
                 payload = {"file": files.shown(path), "page": passage.page, "digest": digest}
-                yield Page(page_id(path, position), {FIELD: vectors}, payload | {TEXT_KEY: passage.text[:_MOST_TEXT]})
+                payload |= {TEXT_KEY: passage.text[:_MOST_TEXT], **(page.payload() if self._model.needs else {})}
+                yield Page(page_id(path, position), {FIELD: np.asarray(page)}, payload)
                 position += 1
             self._model.progress("Passages of this file", position, None)
 

@@ -14,8 +14,9 @@ from magic_vdb.documents import files, queries, vectors
 from magic_vdb.documents.queries import Query
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
+from magic_vdb.hints import EncodedPage
 from magic_vdb.library.passages import encode, passages
-from magic_vdb.pages import Matrix, clean, unpadded
+from magic_vdb.pages import clean, unpadded
 from magic_vdb.store import Catalog, Collection, Counters, Database, HookOptions
 from magic_vdb.store.faceting import fault
 from magic_vdb.store.pipeline import span_size
@@ -40,7 +41,7 @@ def calibrate(strata: Sequence[list[Query]], pages: Sequence[Any], model: Model)
     return calibration
 
 
-def from_files(paths: Sequence[Path], model: Model, count: int) -> dict[str, Matrix]:
+def from_files(paths: Sequence[Path], model: Model, count: int) -> dict[str, Any]:
     """Encoded pages, drawn at random, by their titles. A file that cannot be read is left out, unless all are."""
     rng, faults = random.Random(0), list[Exception]()
     arrays = [path for path in paths if path.suffix.lower() in vectors.SUFFIXES]
@@ -64,9 +65,9 @@ def from_files(paths: Sequence[Path], model: Model, count: int) -> dict[str, Mat
         if len(pages) >= count:
             break
         with leaving_out():
-            parts = [part for part in passages(path, model.encoder, number) if part.content is not None]
+            parts = [part for part in passages(path, model, number) if part.content is not None]
             parts = rng.sample(parts, min(len(parts), count - len(pages)))
-            for part, rows in zip(parts, encode(path, parts, model.encoder), strict=True):
+            for part, rows in zip(parts, encode(path, parts, model), strict=True):
                 pages[_free(f"{files.shown(path)}, page {part.page}", pages)] = rows
         model.progress("Encoding pages", len(pages), None)
     if faults and not pages:
@@ -80,7 +81,7 @@ def _free(title: str, taken: Container[str]) -> str:
     return next(name for at in counting(1) if (name := f"{title} ({at})" if at > 1 else title) not in taken)
 
 
-def from_collection(database: Database, name: str, options: HookOptions, model: Model, count: int) -> dict[str, Matrix]:
+def from_collection(database: Database, name: str, options: HookOptions, model: Model, count: int) -> dict[str, Any]:
     """The first original pages of a collection, compressed or not, by title, as its metric scores them."""
     server = database.server
     if (source := server.resolve(name)) is None:
@@ -95,13 +96,16 @@ def from_collection(database: Database, name: str, options: HookOptions, model: 
     model.adopt(collection.manifest.model, repr(name))
     fields = collection.manifest.fields
     field = next((path for path in fields if path in (options.fields or ())), next(iter(fields)))
-    store, pages = server.store(collection), dict[str, Matrix]()
+    store, pages = server.store(collection), dict[str, Any]()
     for span in store.spans("originals", span_size(collection.manifest)):
         for page in store.within(span).read("originals", span.ids, vectors=True).values():
-            if field in page.vectors and not fault(page):
+            if field in page.vectors and not fault(page, collection.manifest):
                 file, number = page.payload.get("file"), page.payload.get("page")
                 title = f"{file}, page {number}" if file and number else f"page {page.id}"
-                pages[_free(title, pages)] = fields[field].as_scored(unpadded(page.vectors[field]))
+                rows = fields[field].as_scored(page.vectors[field])
+                pages[_free(title, pages)] = (
+                    EncodedPage.of(rows, page.payload, title) if model.needs else unpadded(rows)
+                )
         model.progress("Reading pages", min(len(pages), count), count)
         if len(pages) >= count:
             break

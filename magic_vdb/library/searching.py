@@ -1,23 +1,26 @@
 """`magic-vdb search`: a question in, and files, pages and snippets out."""
 
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from magic_vdb.documents import files
-from magic_vdb.encoders import Encoder
+from magic_vdb.encoders import Encoder, Reranker
 from magic_vdb.encoders.model import Model
-from magic_vdb.errors import SettingsError
+from magic_vdb.errors import FileError, SettingsError
 from magic_vdb.library.indexing import TEXT_KEY
 from magic_vdb.pages import Matrix
-from magic_vdb.store import Collection, Database
+from magic_vdb.progress import Progress
+from magic_vdb.store import Collection, Database, PageHit
 
 _SNIPPET = 240
 _GROWTH = 4
 _DEEPEST = 1000
+_PAGES_A_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,18 @@ class Answer:
     score: float
     snippet: str
     heatmap: str | None = None
+    rerank_score: float | None = None
 
 
 def search(
-    database: Database, collection: Collection, model: Model, text: str, limit: int, heatmaps: Path | None
+    database: Database,
+    collection: Collection,
+    model: Model,
+    text: str,
+    limit: int,
+    heatmaps: Path | None = None,
+    reranker: Reranker | None = None,
+    rerank_depth: int = 50,
 ) -> list[Answer]:
     """A page that was split is named once, by its best part."""
     if not text.strip():
@@ -39,22 +50,57 @@ def search(
     if heatmaps and model.encoder.resolution is None:
         raise SettingsError(f"only a visual model can show where a query matched, and {model.name} reads text")
     [query], field = model.encoder.encode_queries([text]), next(iter(collection.manifest.fields))
-    asked = limit
+    asked = wanted = max(limit, rerank_depth) if reranker else limit
     while True:
-        hits, answers = database.search(collection.name, field, query, asked), dict[Any, Answer]()
+        hits, pages = database.search(collection.name, field, query, asked), dict[Any, PageHit]()
         for hit in hits:
-            file, page = hit.payload.get("file"), hit.payload.get("page")
-            answer = Answer(hit.id, file, page, hit.score, snippet(str(hit.payload.get(TEXT_KEY, "")), text))
-            answers.setdefault((file, page) if isinstance(file, str) and isinstance(page, int) else hit.id, answer)
-        if len(answers) >= limit or len(hits) < asked or asked >= _DEEPEST:
+            pages.setdefault(_place(hit) or hit.id, hit)
+        if len(pages) >= wanted or len(hits) < asked or asked >= _DEEPEST:
             break
         asked = min(asked * _GROWTH, _DEEPEST)
-    best = list(answers.values())[:limit]
-    return (
-        [_drawn(one, query, model.encoder, heatmaps / f"{rank}.png") for rank, one in enumerate(best, 1)]
-        if heatmaps
-        else best
-    )
+    best = list(pages.values())[:wanted]
+    ranked = _reranked(best, text, reranker, model.progress) if reranker else [(hit, None) for hit in best]
+
+    answers = []
+    for rank, (hit, score) in enumerate(ranked[:limit], 1):
+        drawn = _drawn(hit, query, model.encoder, heatmaps / f"{rank}.png") if heatmaps else None
+        shown = snippet(str(hit.payload.get(TEXT_KEY, "")), text)
+        answers.append(Answer(hit.id, hit.payload.get("file"), hit.payload.get("page"), hit.score, shown, drawn, score))
+    return answers
+
+
+def _reranked(
+    hits: list[PageHit], text: str, reranker: Reranker, progress: Progress
+) -> list[tuple[PageHit, float | None]]:
+    """A page that the reranker cannot be shown keeps its place, and the others are ordered around it."""
+    scores: dict[int, float] = {}
+    for start in range(0, len(hits), _PAGES_A_STEP):
+        progress("Reranking", start, len(hits))
+        shown = {
+            at: page
+            for at, hit in enumerate(hits[start : start + _PAGES_A_STEP], start)
+            if (page := _image(hit, reranker.resolution) if reranker.resolution else hit.payload.get(TEXT_KEY))
+        }
+        scores.update(zip(shown, reranker.score(text, list(shown.values())) if shown else (), strict=True))
+    progress("Reranking", len(hits), len(hits))
+    if hits and not scores:
+        lack = "a PDF or an image that is still in its place" if reranker.resolution else f"a {TEXT_KEY!r} payload"
+        raise SettingsError(f"this reranker can read none of the pages that were found: each needs {lack}")
+    order = iter(sorted(scores, key=scores.__getitem__, reverse=True))
+    return [(hits[at], scores.get(at)) for at in (next(order) if at in scores else at for at in range(len(hits)))]
+
+
+def _place(hit: PageHit) -> tuple[str, int] | None:
+    file, page = hit.payload.get("file"), hit.payload.get("page")
+    return (file, page) if isinstance(file, str) and isinstance(page, int) else None
+
+
+def _image(hit: PageHit, resolution: int | None) -> Any:
+    """None for a page that has gone, or is of a text file."""
+    with suppress(FileError, OSError):
+        for sheet in files.sheets(Path(place[0]), resolution, place[1]) if (place := _place(hit)) else ():
+            return sheet.image
+    return None
 
 
 def snippet(text: str, query: str) -> str:
@@ -73,18 +119,16 @@ def snippet(text: str, query: str) -> str:
     return "…" * (start > 0) + text[start : start + _SNIPPET] + "…" * (start + _SNIPPET < len(text))
 
 
-def _drawn(answer: Answer, query: Matrix, encoder: Encoder, path: Path) -> Answer:
+def _drawn(hit: PageHit, query: Matrix, encoder: Encoder, path: Path) -> str | None:
     """The page, redder where a patch is close to some token of the query. One that has gone is not drawn."""
     from PIL import Image
 
-    if not (answer.file and Path(answer.file).exists()):
-        return answer
-    if (sheet := next(files.sheets(Path(answer.file), encoder.resolution, answer.page), None)) is None:
-        return answer
-    encoded = encoder.inspect_page(sheet.image)
+    if (image := _image(hit, encoder.resolution)) is None:
+        return None
+    encoded = encoder.inspect_page(image)
     heat = (encoded.vectors @ query.T).max(1)[encoded.grid]
     heat = np.clip((heat - np.median(heat)) / max(heat.max() - np.median(heat), 1e-6), 0, 1) ** 2
-    mask = Image.fromarray((170 * heat).astype(np.uint8)).resize(sheet.image.size, Image.Resampling.BICUBIC)
+    mask = Image.fromarray((170 * heat).astype(np.uint8)).resize(image.size, Image.Resampling.BICUBIC)
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.composite(Image.new("RGB", mask.size, "red"), sheet.image.convert("RGB"), mask).save(path)
-    return replace(answer, heatmap=str(path))
+    Image.composite(Image.new("RGB", mask.size, "red"), image.convert("RGB"), mask).save(path)
+    return str(path)

@@ -9,14 +9,16 @@ from magic_vdb.migration.target import Target
 from magic_vdb.store import Collection, Manifest, Page, PageId, facets_name
 from magic_vdb.store.faceting import fault
 from magic_vdb.store.pipeline import patiently, span_size
+from magic_vdb.store.storage import Storage
 
 _READS = 2
 """Each page is read to compress it, and to verify."""
+_FULL = Storage(precision="float32")
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Bytes are those of float32 vectors and JSON payloads, without the database's indexes and overhead."""
+    """Bytes are those of float32 originals, facets and JSON payloads, without the database's overhead."""
 
     layout: str
     target: str
@@ -45,11 +47,11 @@ def estimate(target: Target, collection: Collection, rate: float | None) -> Esti
     started = time.perf_counter()
     sample = list(patiently(store.read, "originals", ids, vectors=True).values())
     read = time.perf_counter() - started
-    made = collection.faceting(store).derive([page for page in sample if not fault(page)], {}).values()
+    made = collection.faceting(store).derive([page for page in sample if not fault(page, manifest)], {}).values()
     compress = time.perf_counter() - started - read
 
     scale = rows / max(1, sum(page.rows for page in sample))
-    before, after = (Size.of(list(pages), scale) for pages in (sample, made))
+    before, after = Size.of(sample, scale), Size.of(list(made), scale, manifest.storage)
     pages = round(len(sample) * scale)
     layout = f"a row for each patch, by {', '.join(manifest.page_key)}" if manifest.page_key else "a row for each page"
     return Estimate(
@@ -59,7 +61,7 @@ def estimate(target: Target, collection: Collection, rate: float | None) -> Esti
         settings=settings(manifest),
         pages=pages,
         sampled=len(sample),
-        bad=[(page.id, cause) for page in sample if (cause := fault(page))],
+        bad=[(page.id, cause) for page in sample if (cause := fault(page, manifest))],
         patches=before.vectors,
         facets=after.vectors,
         memory_before=before.vector_bytes,
@@ -78,11 +80,12 @@ class Size:
     bytes: int
 
     @classmethod
-    def of(cls, sample: list[Page], scale: float) -> "Size":
+    def of(cls, sample: list[Page], scale: float, storage: Storage = _FULL) -> "Size":
         matrices = [rows for page in sample for rows in page.vectors.values()]
-        vector_bytes = sum(rows.nbytes for rows in matrices)
+        scanned = sum(len(rows) * storage.scanned_bytes(rows.shape[1]) for rows in matrices)
+        stored = sum(len(rows) * storage.stored_bytes(rows.shape[1]) for rows in matrices)
         payloads = sum(len(json.dumps(page.payload, default=str)) for page in sample)
-        return cls(*(round(scale * size) for size in (sum(map(len, matrices)), vector_bytes, vector_bytes + payloads)))
+        return cls(*(round(scale * size) for size in (sum(map(len, matrices)), scanned, stored + payloads)))
 
 
 def settings(manifest: Manifest) -> dict[str, Any]:
@@ -91,6 +94,5 @@ def settings(manifest: Manifest) -> dict[str, Any]:
         mode="json", include={"fields", "model", "calibration", "page_key", "sequence", "skip_payload"}
     )
     budget = manifest.compressor.model_dump(exclude={"method"})
-    return {
-        name: value for name, value in {"method": manifest.compressor.method.name, **budget, **shown}.items() if value
-    }
+    named = {"method": manifest.compressor.method.label, **budget, "storage": str(manifest.storage), **shown}
+    return {name: value for name, value in named.items() if value}

@@ -10,6 +10,7 @@ from magic_vdb.calibration import Calibration
 from magic_vdb.compression import Compressor
 from magic_vdb.compression.method import Method
 from magic_vdb.errors import SettingsError, VerificationError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.migration import finalizing, planning
 from magic_vdb.migration import target as timing
 from magic_vdb.migration.backfill import backfill
@@ -23,6 +24,7 @@ from magic_vdb.progress import Progress, silently
 from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest, companions, facets_name
 from magic_vdb.store.database import database_around, open_database
 from magic_vdb.store.pipeline import patiently
+from magic_vdb.store.storage import Storage
 
 
 class Migration:
@@ -34,6 +36,8 @@ class Migration:
     Args:
         database: "KIND:LOCATION", or a blocking client, which stays yours to close.
         collection: Its name, or an alias of it.
+        dimensions: 0 undoes a stored truncation.
+        per_page: Whether the budget is a mean, as with `Compressor.balanced` on a sample of the collection.
         progress: Called with the name of a step, how much of it is done, and how much there is.
     """
 
@@ -46,6 +50,9 @@ class Migration:
         keep: float | None = None,
         facets: int | None = None,
         method: str | Method | None = None,
+        dimensions: int | None = None,
+        per_page: bool | None = None,
+        storage: str | Storage | None = None,
         fields: str | Sequence[str] | None = None,
         page_key: str | Sequence[str] | None = None,
         sequence: str | None = None,
@@ -54,9 +61,10 @@ class Migration:
         workers: int | None = None,
         progress: Progress = silently,
     ) -> None:
-        self._given = {
+        self._given: dict[str, Any] = {
             **{"calibration": calibration, "keep": keep, "facets": facets, "method": method},
             **{"fields": fields, "page_key": page_key, "sequence": sequence, "skip_payload": skip_payload},
+            **{"dimensions": dimensions, "per_page": per_page, "storage": storage},
             **{"device": device, "workers": workers},
         }
         self._options = HookOptions(compressor=Compressor(calibration, device=device, workers=workers))
@@ -217,12 +225,13 @@ class Migration:
         if usable and self._given["calibration"] is None:
             collection = target.with_originals()
             calibration = patiently(collection.calibration, server.store(collection))
-        options = planning.options(self._given, usable, calibration)
-        wanted = planning.manifest(source, options)
+        target = replace(target, options=planning.options(self._given, usable, calibration))
+        wanted = patiently(server.settle, planning.manifest(source, target.options))
         planning.check_key(target, source, wanted)
+        wanted = patiently(planning.balanced, target, source, wanted, usable, self._given["per_page"])
         if stored and (changed := planning.changes(stored, wanted)) and not rebuild:
             raise planning.refuse(name, changed)
-        return replace(target, options=options), source, wanted, stored
+        return target, source, wanted, stored
 
 
 def _set_up(target: Target, source: Description, wanted: Manifest, stored: Manifest | None, rebuild: bool) -> None:
@@ -231,7 +240,7 @@ def _set_up(target: Target, source: Description, wanted: Manifest, stored: Manif
     if stored and facets:
         collection = Collection(source, facets, stored, target.options, Counters())
         changed = planning.changes(stored, wanted)
-        gained = source.columns - facets.columns - {stored.sequence, *stored.skip_payload}
+        gained = source.columns - facets.columns - {stored.sequence, HINTS_KEY, *stored.skip_payload}
         reshaped = not changed.keys().isdisjoint(planning.SHAPE) or bool(rebuild and gained)
         left_over = stored.state != "building" and not reshaped
         if not (changed or reshaped or (left_over and patiently(collection.is_unrelated, server.store(collection)))):

@@ -5,27 +5,40 @@ from dataclasses import replace
 from typing import Any
 
 from magic_vdb.calibration import Calibration
-from magic_vdb.compression import Compressor
+from magic_vdb.compression import Compressor, methods
 from magic_vdb.errors import MigrationError, SettingsError
 from magic_vdb.migration.target import Target
-from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest
+from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest, faceting
+from magic_vdb.store.pipeline import span_size
 
-SHAPE = ("fields", "page_key", "sequence", "skip_payload")
+_OF_HOOKS = ("fields", "page_key", "sequence", "skip_payload", "storage")
+SHAPE = (*_OF_HOOKS, "dimensions")
 """A change to one of these needs another facet collection."""
+
+_PRICED_ON = 256
+"""The pages on which budgets for each page meet their mean."""
 
 
 def options(given: Mapping[str, Any], stored: Manifest | None, calibration: Calibration | None) -> HookOptions:
     """Whatever is None in `given` stays as it is stored. `calibration` is the stored one."""
-    asked = {name: value for name, value in given.items() if value is not None}
-    shape = {name: asked.pop(name) for name in SHAPE if name in asked}
+    asked = {name: value for name, value in given.items() if value is not None and name != "per_page"}
+    shape = {name: asked.pop(name) for name in _OF_HOOKS if name in asked}
     if stored:
-        shape = {name: getattr(stored, name) for name in SHAPE} | {"fields": tuple(stored.fields)} | shape
-        if "keep" not in asked and "facets" not in asked:
+        shape = {name: getattr(stored, name) for name in _OF_HOOKS} | {"fields": tuple(stored.fields)} | shape
+        # A method that sizes itself has a ceiling at most, and another's budget would be a tight one.
+        method = methods.chosen(asked.get("method", stored.compressor.method))
+        if (
+            "keep" not in asked
+            and "facets" not in asked
+            and method.sizes_itself == stored.compressor.method.sizes_itself
+        ):
             asked |= {"keep": stored.compressor.keep, "facets": stored.compressor.facets}
+        asked.setdefault("dimensions", stored.compressor.dimensions)
         new = asked.setdefault("calibration", calibration)
         same_tokens = new is calibration or new.fingerprint == stored.calibration
         if asked.get("method", stored.compressor.method.name if same_tokens else None) == stored.compressor.method.name:
             asked["method"] = stored.compressor.method
+    asked["dimensions"] = asked.get("dimensions") or None
     return HookOptions(compressor=Compressor(**asked), **shape)
 
 
@@ -42,6 +55,24 @@ def manifest(source: Description, chosen: HookOptions) -> Manifest:
             f"the column that says which page a row is of, among {sorted(source.columns)}"
         )
     raise SettingsError(f"{source.name!r} has no multivector field to compress")
+
+
+def balanced(
+    target: Target, source: Description, wanted: Manifest, stored: Manifest | None, asked: bool | None
+) -> Manifest:
+    """With budgets for each page, if they are `asked` for or, without a word on that, stored."""
+    before = stored.compressor if stored and stored.compressor.per_page else None
+    if not (before if asked is None else asked):
+        return wanted
+    # A second sample would give a slightly different price, and so count as other settings.
+    if before and before.model_copy(update={"per_page": None}) == wanted.compressor:
+        return wanted.but(compressor=before)
+    store, size = target.server.store(unbuilt(target, source, wanted)), span_size(wanted)
+    ids = store.sample(_PRICED_ON)
+    runs = (store.read("originals", ids[start : start + size], vectors=True) for start in range(0, len(ids), size))
+    usable = (page for run in runs for page in run.values() if not faceting.fault(page, wanted))
+    sample = [faceting.source(page, field, wanted) for page in usable for field in page.vectors]
+    return wanted.but(compressor=target.options.compressor.balanced(sample).settings)
 
 
 def unbuilt(target: Target, source: Description, wanted: Manifest) -> Collection:
@@ -69,4 +100,4 @@ def refuse(name: str, changed: Mapping[str, tuple[Any, Any]]) -> MigrationError:
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
     dumped = manifest.model_dump()
-    return {**dumped["compressor"], "calibration": manifest.calibration, **{name: dumped[name] for name in SHAPE}}
+    return {**dumped["compressor"], "calibration": manifest.calibration, **{name: dumped[name] for name in _OF_HOOKS}}

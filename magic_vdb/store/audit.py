@@ -42,7 +42,7 @@ def audit(
         difference, differences = collection.faceting(store).difference, {}
         for page in ids:
             findings.bad.pop(page, None)
-            if (original := originals.get(page)) and (cause := fault(original)):
+            if (original := originals.get(page)) and (cause := fault(original, collection.manifest)):
                 findings.bad[page] = cause
                 # Facets that it had before it went bad would keep it out of searches' candidates.
                 found: Difference | None = "extra" if page in facets else None

@@ -6,11 +6,13 @@ from typing import Any, Literal, Self
 
 from magic_vdb.compression import CompressorSettings
 from magic_vdb.errors import ManifestError, SettingsError
-from magic_vdb.pages import Matrix, normalised
+from magic_vdb.pages import Matrix, normalised, truncated
 from magic_vdb.settings import Settings
+from magic_vdb.store.seal import is_echoed, is_sealed
+from magic_vdb.store.storage import Storage
 
-VERSION = 2
-"""Version 1 lacks the fields from `page_key` on, whose defaults say what it meant."""
+VERSION = 3
+"""Version 2 lacks `storage`, and version 1 the fields from `page_key` on. Their defaults say what those meant."""
 
 
 def facets_name(collection: str) -> str:
@@ -57,6 +59,22 @@ class Manifest(Settings):
     """How often the settings have changed. Stamps carry it, so that facets from earlier settings count as stale."""
     finalized: bool = False
     """Whether the facets have taken the place of originals."""
+    storage: Storage = Storage(precision="float32")
+
+    def width(self, field: str) -> int:
+        """The dimension of a field's facets."""
+        return self.compressor.dimensions or self.fields[field].dim
+
+    def dims(self, field: str) -> tuple[int, ...]:
+        """What a client may send. Without originals, that includes facets that it has read."""
+        return self.fields[field].dim, *([] if self.keep_originals else [self.width(field)])
+
+    def for_facets(self, field: str, tokens: Matrix) -> Matrix:
+        """A query's tokens, whose dot products with the facets are this field's scores."""
+        return truncated(self.fields[field].as_scored(tokens), self.compressor.dimensions)
+
+    def is_facets(self, rows: Matrix) -> bool:
+        return is_sealed(rows) or (self.storage.precision == "4bit" and not self.keep_originals and is_echoed(rows))
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

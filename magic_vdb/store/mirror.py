@@ -15,7 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from magic_vdb.errors import StaleFacetsError
 from magic_vdb.store.faceting import Faceting, fault, same_json
 from magic_vdb.store.protocol import Page, PageId, Store
-from magic_vdb.store.seal import is_sealed
+from magic_vdb.store.seal import is_whole
 from magic_vdb.store.stamp import STAMP_KEY
 
 Result = TypeVar("Result")
@@ -45,7 +45,8 @@ class Mirror:
 
     def change(self, ids: Sequence[PageId], write: Callable[[], Result], *, vectors: bool) -> Result:
         """For a write whose outcome only the database knows. `vectors` says whether it can touch compressed fields."""
-        return self._write_then(self.refresh if vectors else self._copy_payloads, ids, write)
+        reads_hints = self._faceting.manifest.compressor.method.needs
+        return self._write_then(self.refresh if vectors or reads_hints else self._copy_payloads, ids, write)
 
     def follow(self, ids: Sequence[PageId], likely: Mapping[PageId, Page]) -> None:
         """After a write that must not be repeated. `likely` is what some of the pages should now hold."""
@@ -157,8 +158,9 @@ class Mirror:
 
     def _read_usable(self, ids: Sequence[PageId]) -> dict[PageId, Page]:
         """A bad page gets no facets. It then joins every search's candidates."""
-        pages = self._store.read("originals", ids, vectors=True).values()
+        pages, manifest = self._store.read("originals", ids, vectors=True).values(), self._faceting.manifest
         # A writer that was slower than `finalize` reads facets here, and must neither compress nor delete them.
-        if any(STAMP_KEY in page.payload and any(map(is_sealed, page.vectors.values())) for page in pages):
+        stamped = (rows for page in pages if STAMP_KEY in page.payload for rows in page.vectors.values())
+        if any(is_whole(rows, manifest.storage) for rows in stamped):
             raise StaleFacetsError(ids, "the collection has been finalized")
-        return {page.id: page for page in pages if not fault(page)}
+        return {page.id: page for page in pages if not fault(page, manifest)}

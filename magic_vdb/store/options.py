@@ -4,13 +4,14 @@ import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, InstanceOf, StrictBool
+from pydantic import BeforeValidator, Field, InstanceOf, StrictBool, model_validator
 
 from magic_vdb.compression import Compressor
 from magic_vdb.errors import SettingsError
 from magic_vdb.settings import Settings
 from magic_vdb.store.description import Description
 from magic_vdb.store.manifest import Manifest, VectorField
+from magic_vdb.store.storage import LEAST_WIDTH, Storage
 
 log = logging.getLogger("magic_vdb")
 
@@ -38,6 +39,16 @@ class HookOptions(Settings):
     skip_payload: Names = ()
     page_key: Names = ()
     sequence: str | None = None
+    storage: Annotated[Storage, BeforeValidator(Storage.named)] = Storage()
+
+    @model_validator(mode="after")
+    def _keeps_lengths(self) -> Self:
+        if self.storage.precision == "binary" and self.compressor.settings.method.free_length:
+            raise ValueError(
+                f"binary storage would ruin the facets of {self.compressor.method!r}, whose lengths matter: use "
+                "4bit or pq, or another method"
+            )
+        return self
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -50,7 +61,7 @@ class HookOptions(Settings):
         return source.multivectors or (source.vectors if keyed else {})
 
     def manifest(self, source: Description) -> Manifest | None:
-        """The manifest for a new collection, or None if it is to pass through."""
+        """The manifest for a new collection, which its `Server` must still settle. None if it is to pass through."""
         found, name = self.candidates(source), source.name
         page_key = () if source.multivectors else self.page_key
         chosen = {path: field for path, field in found.items() if self._names(path)}
@@ -73,6 +84,8 @@ class HookOptions(Settings):
                 raise SettingsError(
                     f"{_where(name, path)} has dimension {field.dim}, but the calibration has {calibration.dim}"
                 )
+            if (self.compressor.settings.dimensions or 0) > field.dim:
+                raise SettingsError(f"dimensions can be at most the {field.dim} of {_where(name, path)}")
         if needed := set(page_key) & set(self.skip_payload):
             raise SettingsError(f"skip_payload cannot leave out {sorted(needed)}, which names the page")
         return Manifest(
@@ -84,7 +97,14 @@ class HookOptions(Settings):
             skip_payload=self.skip_payload if self.keep_originals else (),
             page_key=page_key,
             sequence=self._sequence(source) if page_key else None,
+            storage=self._storage(self.compressor.settings.dimensions or min(field.dim for field in chosen.values())),
         )
+
+    def _storage(self, width: int) -> Storage:
+        storage = self.storage.otherwise("float32") if width < LEAST_WIDTH else self.storage
+        if width < LEAST_WIDTH and storage.precision != "float32":
+            raise SettingsError(f"{storage.precision} storage needs at least {LEAST_WIDTH} dimensions, got {width}")
+        return storage
 
     def _names(self, path: str) -> bool:
         """A Milvus struct's vectors, `patches[emb]`, may be named by the struct alone."""

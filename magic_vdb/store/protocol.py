@@ -67,7 +67,7 @@ class Store(Protocol):
         """The sum of `Page.rows`."""
 
     def nearest(self, field: str, query: Matrix, limit: int) -> list[PageId]:
-        """The best pages by their facets, best first."""
+        """The best pages by their facets, best first, for a query as the originals would take it."""
 
     def write_facets(self, pages: Sequence[Page]) -> None:
         """Insert these pages, or replace them whole."""

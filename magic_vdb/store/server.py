@@ -37,6 +37,9 @@ class Server(Protocol):
     def inspect(self, source: Description) -> Description:
         """With the metrics filled in, once it is known that the collection can be read and compressed."""
 
+    def settle(self, manifest: Manifest) -> Manifest:
+        """With the storage that this engine will use. Raises `SettingsError` for one that it lacks."""
+
     def create_facets(self, source: Description, manifest: Manifest) -> Manifest:
         """Make `<name>__facets` ready for writes, with a job note and no manifest yet, or add what it lacks.
 

@@ -5,9 +5,10 @@ would call that a change. So the digest is a few fixed random projections of the
 """
 
 import base64
+import zlib
 from collections.abc import Mapping
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,7 +20,8 @@ STAMP_KEY = "_magic_vdb"
 Stamp: TypeAlias = dict[str, str]
 """For each field, base64 of little-endian float32: the row count, the page's norm, and the projections.
 
-After a rebuild, a colon and the manifest's `build` follow.
+After a rebuild, a colon and the manifest's `build` follow. For a method that reads hints, those do always, and then a
+slash and a checksum of the hints.
 """
 
 _PROJECTIONS = 8
@@ -27,8 +29,11 @@ _TOLERANCE = 2e-3
 """As a share of the page's norm. Float16 moves a projection by 0.0002 of it, and one row in 8,191 by 0.015."""
 
 
-def stamp(vectors: Mapping[str, Matrix], build: int = 0) -> Stamp:
-    suffix = f":{build}" if build else ""
+def stamp(vectors: Mapping[str, Matrix], build: int = 0, hints: Mapping[str, Any] | None = None) -> Stamp:
+    suffix = f":{build}" if build or hints else ""
+    if hints:
+        values = (np.asarray(hints[name], "<f4").tobytes() for name in sorted(hints))
+        suffix += f"/{zlib.crc32(b'/'.join(values)):x}"
     return {name: base64.b64encode(_digest(page).tobytes()).decode() + suffix for name, page in vectors.items()}
 
 

@@ -115,6 +115,14 @@ class Qdrant(Site):
 
     overwrite = put
 
+    def put_hinted(self, client, pages):
+        points = [m.PointStruct(id=key, vector=page.vectors, payload=page.payload()) for key, page in pages.items()]
+        client.upsert(self.name, points)
+
+    def optimize(self):
+        for shards in self.gate.shards.values() if self.gate else ():
+            shards[None].optimize()
+
     def delete(self, client, ids):
         client.delete(self.name, list(ids))
 
@@ -160,6 +168,16 @@ class Milvus(Site):
     def put(self, client, pages, doc=None, name=None, **options):
         rows = [row for key, page in pages.items() for row in self.rows(key, page, doc or f"d{key % 3}")]
         return client.insert(name or self.name, rows, **options)
+
+    def put_hinted(self, client, pages):
+        rows = []
+        for key, page in pages.items():
+            first, *rest = self.rows(key, page.vectors)
+            rows += [first | page.payload(), *rest]
+        client.insert(self.name, rows)
+
+    def optimize(self):
+        self.stock.flush(self.collection().holder.name)
 
     def overwrite(self, client, pages, doc=None):
         self.delete(client, pages)

@@ -4,10 +4,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from magic_vdb.store.seal import is_sealed, sealed
+from magic_vdb import Storage
+from magic_vdb.store.seal import is_echoed, is_sealed, sealed
 from magic_vdb.store.stamp import same_source, stamp
 from tests import data
 
+FULL, HALF, NIBBLE = (Storage(precision=name) for name in ("float32", "float16", "4bit"))
 pages = st.builds(data.page, st.integers(0, 10**6), st.sampled_from([1, 7, 1030, 8191]))
 
 
@@ -21,9 +23,9 @@ def test_a_stamp_survives_float16_and_notices_one_row(page):
 
 @given(pages)
 def test_a_seal_costs_one_rounding_step_and_survives_json(page):
-    marked = sealed(page)
+    marked = sealed(page, FULL)
     np.testing.assert_array_max_ulp(marked, page, 1)
-    assert is_sealed(np.array([[float(str(value)) for value in row] for row in sealed(page[:9])], np.float32))
+    assert is_sealed(np.array([[float(str(value)) for value in row] for row in sealed(page[:9], FULL)], np.float32))
     assert not is_sealed(page)
     assert not is_sealed(marked[:, ::-1])
 
@@ -31,4 +33,22 @@ def test_a_seal_costs_one_rounding_step_and_survives_json(page):
 def test_tiny_pages_are_not_taken_for_facets():
     rows = data.page(0, rows=2000, dim=4)[:, None]
     assert not any(map(is_sealed, rows))
-    assert all(is_sealed(sealed(row)) for row in rows)
+    assert all(is_sealed(sealed(row, FULL)) for row in rows)
+
+
+@given(pages)
+def test_a_half_seal_survives_float16(page):
+    page[0, :3] = 0, -0.0, 1e-7
+    marked = sealed(page, HALF)
+    np.testing.assert_array_equal(marked.astype(np.float16), marked)
+    np.testing.assert_allclose(marked, page, rtol=2e-3, atol=7e-5)
+    assert is_sealed(marked)
+    assert not is_sealed(page.astype(np.float16).astype(np.float32))
+
+
+@given(pages)
+def test_an_echo_changes_no_score_and_no_blank_page_has_one(page):
+    marked, tokens = sealed(np.concatenate([page[:50], page[:1]]), NIBBLE), data.query(page)
+    np.testing.assert_allclose((tokens @ marked.T).max(1), (tokens @ page[:50].T).max(1), atol=1e-6)
+    assert is_echoed(marked)
+    assert not any(map(is_echoed, [page, page[:1].repeat(9, 0), np.pad(page, ((1, 1), (0, 0)))]))

@@ -5,6 +5,7 @@ import ot
 import pytest
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.vq import kmeans2
 from scipy.special import softmax
 
 from magic_vdb import Compressor, Fit, KMeans, Magic
@@ -109,3 +110,14 @@ def test_the_torch_path_never_leaves_its_device(calibration, method):
     batch = Batch.pad([Part(PAGE, 9), Part(PAGE[:81], 8)], on="meta")
     facets = method.compress(batch, calibration.tokens)
     assert (facets.shape, facets.device.type, facets.dtype) == ((2, 10, data.DIM), "meta", torch.float32)
+
+
+def test_kmeans_is_lloyds_algorithm_on_the_sphere():
+    picks = [np.argmax(PAGE @ PAGE.mean(0))]
+    while len(picks) < 9:
+        picks.append(np.argmin((PAGE @ PAGE[picks].T).max(1)))
+    centres = PAGE[picks]
+    for _ in range(3):
+        # On unit vectors, SciPy's nearest centre is the one with the largest cosine.
+        centres = data.unit(kmeans2(PAGE, centres, iter=1, minit="matrix")[0])
+    np.testing.assert_allclose(Compressor(method=KMeans(rounds=3)).compress([PAGE])[0], centres, atol=1e-5)

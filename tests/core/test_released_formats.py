@@ -16,7 +16,7 @@ MANIFEST_1 = (
 def test_a_version_1_manifest():
     manifest = Manifest.parse(MANIFEST_1, "c")
     assert (manifest.compressor, manifest.page_key, manifest.build) == (Compressor().settings, (), 0)
-    assert Manifest.parse(manifest.text(), "c") == manifest.but(version=2)
+    assert Manifest.parse(manifest.text(), "c") == manifest.but(version=3)
 
 
 def test_a_calibration_without_signatures(calibration):

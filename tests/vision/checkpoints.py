@@ -2,6 +2,7 @@
 
 import string
 
+import peft
 import torch
 import transformers as t
 from colpali_engine import models
@@ -83,6 +84,21 @@ FAMILIES = {
         models.ColModernVBertProcessor,
     ),
 }
+
+
+def save_mono_qwen(folder):
+    """As published: an adapter with no processor of its own, on Qwen2-VL."""
+    torch.manual_seed(0)
+    config, words = FAMILIES["qwen2_vl"]()[0].config, tokenizer()
+    words.add_tokens(["True", "False"])
+    chat = "{% for p in messages[0].content %}{{ p.text or '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}"
+    images = t.Qwen2VLImageProcessor(size={"shortest_edge": 56**2, "longest_edge": 168**2})
+    t.Qwen2VLProcessor(images, words, t.Qwen2VLVideoProcessor(), chat_template=chat).save_pretrained(folder / "base")
+    t.Qwen2VLForConditionalGeneration(config).save_pretrained(folder / "base")
+    base = t.Qwen2VLForConditionalGeneration.from_pretrained(folder / "base")
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+    adapted.save_pretrained(folder / "mono")
+    return str(folder / "mono"), adapted.eval()
 
 
 def save(family, folder):

@@ -15,7 +15,13 @@ import torch
 import transformers
 
 from magic_vdb import Compressor, SettingsError
-from magic_vdb.encoders import ColPaliEngineEncoder, SentenceTransformersEncoder, colpali_pooler, load_encoder
+from magic_vdb.encoders import (
+    ColPaliEngineEncoder,
+    SentenceTransformersEncoder,
+    colpali_pooler,
+    load_encoder,
+    load_reranker,
+)
 from tests.library.shell import run
 from tests.vision import checkpoints
 
@@ -123,7 +129,29 @@ def test_both_vidore_layouts_give_the_same_result(qwen, tmp_path, monkeypatch):
     for name, rows in tables.items():
         (tmp_path / name).mkdir(parents=True)
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / name / "test-00000-of-00001.parquet")
-    options = "--model", qwen, "--method", "ward", "--keep", 0.5, "--json"
+    options = "--model", qwen, "--method", "chunk,prune", "--keep", 0.5, "--json"
     first, second = (run("evaluate", tmp_path / name, *options) for name in ("v1", "v2"))
     assert (first["pages"], first["queries"]) == (4, 3)
     assert json.dumps(first["setups"][0]["alone"]["ndcg"]) == json.dumps(second["setups"][0]["alone"]["ndcg"])
+
+
+def test_mono_qwen_gives_the_odds_of_true_and_reorders_pages_indexed_by_their_grid(qwen, tmp_path):
+    name, adapted = checkpoints.save_mono_qwen(tmp_path)
+    reranker, processor = load_reranker(name), transformers.Qwen2VLProcessor.from_pretrained(tmp_path / "base")
+    prompt = (
+        "<|vision_start|><|image_pad|><|vision_end|>Assert the relevance of the previous image document to the "
+        "following query, answer True or False. The query is: tax"
+    )
+    logits = adapted(**processor(text=prompt, images=picture(0), return_tensors="pt")).logits[0, -1].detach()
+    true, false = logits[processor.tokenizer.convert_tokens_to_ids(["True", "False"])]
+    assert reranker.score("tax", [picture(0)]) == pytest.approx([float(torch.sigmoid(true - false))], abs=1e-5)
+    assert len(reranker.score("<|image_pad|>", [picture(0)])) == 1
+    with pytest.raises(SettingsError, match="no MonoQwen2-VL"):
+        load_reranker(qwen)
+
+    picture(0).save(tmp_path / "scan.pdf", save_all=True, append_images=[picture(1), picture(2)])
+    for method in ("chunk", "rows:columns", "prune-merge:auto"):
+        where = "--db", f"qdrant:{tmp_path}/db", "--collection", method[:4]
+        run("index", tmp_path / "scan.pdf", *where, "--model", qwen, "--resolution", 168, "--method", method)
+        scores = [hit["rerank_score"] for hit in run("search", "tax", *where, "--reranker", name, "--json")["hits"]]
+        assert (len(set(scores)), scores) == (3, sorted(scores, reverse=True))

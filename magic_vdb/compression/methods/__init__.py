@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from magic_vdb.compression.method import Method
+from magic_vdb.errors import SettingsError
 
 
 @cache
@@ -23,7 +24,7 @@ def chosen(given: Any) -> Any:
         return given
     name, _, variant = str(given if isinstance(given, str) else given.get("name")).partition(":")
     if (kind := by_name().get(name)) is None:
-        raise ValueError(f"must be one of {list(by_name())}")
+        raise SettingsError(f"method must be one of {list(by_name())}, not {name!r}")
     if variant and kind.variant is None:
-        raise ValueError(f"{name} has no variants")
+        raise SettingsError(f"{name} has no variants")
     return kind(**given if isinstance(given, Mapping) else {str(kind.variant): variant} if variant else {})

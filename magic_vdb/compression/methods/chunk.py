@@ -22,7 +22,7 @@ class Chunk(Ward):
 
     def prepare(self, page: EncodedPage, count: int) -> Part:
         guide = (1 - self.spatial) * normalised(page.vectors)
-        guide[page.grid] += self.spatial * _position_code(*page.grid.shape, guide.shape[1])
+        guide[page.grid] += self.spatial * _position_code(page.grid.shape[0], page.grid.shape[1], guide.shape[1])
         return Part(page.vectors, count, guide)
 
 

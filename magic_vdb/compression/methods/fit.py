@@ -7,8 +7,8 @@ from array_api_compat import array_namespace
 from pydantic import Field
 
 from magic_vdb.compression.batch import Array, Batch, dot, gather, unit
-from magic_vdb.compression.methods.magic import Magic
 from magic_vdb.compression.method import Method, QueryTokens
+from magic_vdb.compression.methods.magic import Magic
 from magic_vdb.compression.transport import demand
 
 _GOLDEN = (5**0.5 - 1) / 2

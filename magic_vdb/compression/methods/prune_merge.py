@@ -80,5 +80,5 @@ def _suited(text: float, figures: float) -> str:
 def _positions(page: EncodedPage) -> Matrix:
     """(N, 2) from the page's centre, where the other tokens lie too, in diagonals."""
     shape, positions = np.array(page.grid.shape), np.zeros((len(page.vectors), 2), np.float32)
-    positions[page.grid] = (np.stack(np.indices(page.grid.shape), -1) - (shape - 1) / 2) / np.hypot(*shape)
+    positions[page.grid] = (np.indices(page.grid.shape).transpose(1, 2, 0) - (shape - 1) / 2) / np.hypot(*shape)
     return positions

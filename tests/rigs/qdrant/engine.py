@@ -14,6 +14,8 @@ from tests.rigs.qdrant import to_edge
 
 DONE = m.UpdateResult(operation_id=0, status=m.UpdateStatus.COMPLETED)
 Op = edge.UpdateOperation
+EAGER = edge.EdgeOptimizersConfig(indexing_threshold=1)
+"""`optimize` then builds graphs and codes however small a shard is."""
 
 
 class Refused(Exception):
@@ -60,7 +62,9 @@ class Engine:
         }
         sparse = {field: edge.EdgeSparseVectorParams() for field in request.sparse_vectors or ()}
         # A shard needs some vector field, where a collection does not.
-        config = edge.EdgeConfig(vectors, sparse or (None if vectors else {"unused": edge.EdgeSparseVectorParams()}))
+        config = edge.EdgeConfig(
+            vectors, sparse or (None if vectors else {"unused": edge.EdgeSparseVectorParams()}), optimizers=EAGER
+        )
         self.shards[name][key] = edge.EdgeShard.create(tempfile.mkdtemp(dir=self.folder), config)
         return True
 

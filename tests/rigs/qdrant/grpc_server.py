@@ -28,6 +28,7 @@ READERS = {
     "payload": ("payload", Rest.convert_payload),
     "query": ("query", Rest.convert_query),
     "prefetch": ("prefetch", lambda parts: [Rest.convert_prefetch_query(part) for part in parts]),
+    "params": ("params", Rest.convert_search_params),
     "lookup_from": ("lookup_from", Rest.convert_lookup_location),
     "offset": ("offset", lambda offset: offset if isinstance(offset, int) else Rest.convert_point_id(offset)),
     "keys": ("keys", list),

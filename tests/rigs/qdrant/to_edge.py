@@ -12,10 +12,30 @@ def vector_params(params, collection_hnsw):
         size=params.size,
         distance=getattr(edge.Distance, params.distance.value),
         on_disk=params.on_disk,
-        hnsw_config=edge.HnswIndexConfig(0, 100, 10_000) if hnsw and hnsw.m == 0 else None,
+        hnsw_config=edge.HnswIndexConfig(hnsw.m, hnsw.ef_construct or 100, 10_000)
+        if hnsw and hnsw.m is not None
+        else None,
+        quantization_config=quantization(params.quantization_config),
         multivector_config=params.multivector_config and edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
         datatype=params.datatype and getattr(edge.VectorStorageDatatype, params.datatype.value.capitalize()),
     )
+
+
+def quantization(given):
+    match given:
+        case m.ScalarQuantization():
+            return edge.ScalarQuantizationConfig(edge.ScalarType.Int8)
+        case m.ProductQuantization(product=product):
+            return edge.ProductQuantizationConfig(getattr(edge.CompressionRatio, product.compression.value.upper()))
+        case m.BinaryQuantization():
+            return edge.BinaryQuantizationConfig()
+
+
+def search_params(given):
+    codes = given.quantization and edge.QuantizationSearchParams(
+        False, given.quantization.rescore, given.quantization.oversampling
+    )
+    return edge.SearchParams(given.hnsw_ef, bool(given.exact), codes)
 
 
 def vector(value):
@@ -62,5 +82,6 @@ def stage(given, resolve):
         "query": query,
         "prefetches": [edge.Prefetch(part.limit or 10, **stage(part, resolve)) for part in listed(given.prefetch)],
         "filter": condition(given.filter),
+        "params": given.params and search_params(given.params),
         "score_threshold": given.score_threshold,
     }

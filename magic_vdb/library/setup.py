@@ -1,0 +1,80 @@
+"""The settings that `magic-vdb index` was given: they make a new collection, and must match an existing one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from magic_vdb.calibration import Calibration
+from magic_vdb.compression import Compressor, CompressorSettings
+from magic_vdb.documents.queries import Query
+from magic_vdb.encoders.model import Model
+from magic_vdb.errors import SettingsError
+from magic_vdb.library import indexing, samples
+from magic_vdb.store import Collection, Database, HookOptions
+from magic_vdb.store.storage import Storage
+
+_SAMPLE_PAGES = 32
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Whatever is None was not given."""
+
+    calibration: Calibration | None
+    keep: float | None
+    method: str | None
+    dimensions: int | None
+    per_page: bool | None
+    storage: str | None
+    keep_originals: bool
+
+    def __post_init__(self) -> None:
+        """Bad settings are refused before the slow work."""
+        self._settings()
+        Storage.named(self.storage)
+
+    def check_same(self, collection: Collection, model: Model) -> None:
+        manifest, stored = collection.manifest, collection.manifest.compressor
+        storage = Storage.named(self.storage).otherwise(manifest.storage.precision)
+        tokens = self.calibration and self.calibration.named(model.name).fingerprint
+        others = {
+            "--keep": self.keep not in (None, stored.keep),
+            "--method": self.method and self._settings().method.label != stored.method.label,
+            "--dimensions": self.dimensions not in (None, stored.dimensions or 0),
+            "--per-page": self.per_page not in (None, bool(stored.per_page)),
+            "--storage": self.storage and str(storage) != str(manifest.storage),
+            "--calibration": tokens and manifest.calibration not in (None, tokens),
+            "--no-keep-originals": manifest.keep_originals and not self.keep_originals,
+        }
+        if other := next(filter(others.__getitem__, others), None):
+            raise SettingsError(
+                f"{other} differs from how {collection.name!r} was made ({stored.method.label} at keep {stored.keep}, "
+                f"in {manifest.storage}): change that with `magic-vdb migrate --rebuild`, or `finalize`"
+            )
+
+    def create(
+        self, database: Database, name: str, model: Model, files: Sequence[Path], strata: Sequence[list[Query]]
+    ) -> Collection:
+        model.needs = self._settings().method.needs
+        if not (sample := list(samples.from_files(files, model, _SAMPLE_PAGES).values())):
+            raise SettingsError("these files have no text: scans need OCR or a visual model")
+        tokens = self.calibration.named(model.name) if self.calibration else samples.calibrate(strata, sample, model)
+        compressor = Compressor(tokens, keep=self.keep, method=self.method, dimensions=self.dimensions or None)
+        options = {
+            "compressor": compressor.balanced(sample) if self.per_page else compressor,
+            "keep_originals": self.keep_originals,
+            "skip_payload": indexing.TEXT_KEY,
+            "storage": self.storage,
+        }
+        database.hook(HookOptions.among(options))
+        database.create(name, indexing.FIELD, np.shape(sample[0])[1])
+        if model.encoder.resolution:
+            database.server.note(name, indexing.RESOLUTION_KEY, str(model.encoder.resolution))
+        made = indexing.opened(database, name, model)
+        assert made
+        return made
+
+    def _settings(self) -> CompressorSettings:
+        return CompressorSettings(keep=self.keep, method=self.method or "ward")  # type: ignore[arg-type]

@@ -1,0 +1,147 @@
+"""Storage presets, truncation, hints and budgets for each page, on every store."""
+
+import numpy as np
+import pytest
+
+from magic_vdb import Compressor, EncodedPage, Hnsw, Ivf, MigrationError, PageError, SettingsError, Storage
+from magic_vdb.evaluation import maxsim
+from tests import data
+from tests.contract.conftest import DOCKER, on
+from tests.contract.test_hook import assert_best
+
+ENGINES = ["local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-structs", *DOCKER]
+both_modes = pytest.mark.parametrize("keep_originals", [True, False], ids=["kept", "alone"])
+OFFERED = {
+    "rig-grpc": ["float32", "int8", "4bit", "pq", "binary", Storage(precision="int8", index=Hnsw(m=8, search=64))],
+    "lite-rows": ["int8", "int8+hnsw", Storage(index=Ivf(lists=4, probes=4))],
+    "old-rows": ["float32", "pq", "hnsw"],
+    "double-structs": ["hnsw"],
+    "docker-qdrant": ["int8", "4bit", "pq", "binary+hnsw"],
+    "docker-rows": ["float16", "int8+hnsw", "pq"],
+}
+LACKING = {
+    "local-qdrant": ["int8", "4bit", "hnsw"],
+    "rig-grpc": ["ivf"],
+    "lite-rows": ["float16", "pq", "4bit", "binary"],
+    "old-rows": ["int8+hnsw"],
+    "double-structs": ["float16", "int8", "ivf"],
+}
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("site", "storage"), [(kind, one) for kind, some in OFFERED.items() for one in some], indirect=["site"], ids=str
+)
+def test_a_preset_is_stored_searched_and_verified(site, storage, keep_originals):
+    client = site.hooked(Compressor(keep=0.3), storage=storage, keep_originals=keep_originals, rerank=4)
+    pages = site.filled(client)
+    site.optimize()
+    for key in (2, 9):
+        [(found, score, _)] = site.search(site.hooked(), query := data.query(pages[key]), 1)
+        scored = pages[key] if keep_originals else site.facets()[key]
+        assert (found, score) == (key, pytest.approx(maxsim([query], [scored])[0, 0], rel=0.03))
+    assert str(storage) in site.migration().status().settings["storage"]
+    if keep_originals:
+        assert site.migration().verify().ok
+    else:
+        before = site.facets()[2]
+        site.put(client, {30: before})
+        np.testing.assert_allclose(site.facets()[30], before, atol=0.03 if storage == "4bit" else 0)
+
+
+@pytest.mark.parametrize(("site", "presets"), LACKING.items(), indirect=["site"], ids=list(LACKING))
+def test_a_preset_that_the_engine_lacks_is_refused_before_anything_is_made(site, presets):
+    for storage in presets:
+        with pytest.raises(SettingsError, match=r"has no .* storage"):
+            site.create(site.hooked(storage=storage))
+    assert site.names() == []
+    site.filled(site.stock, 2)
+    with pytest.raises(SettingsError, match=r"has no .* storage"):
+        site.migration(storage=presets[0]).migrate()
+    assert site.names() == [""]
+
+
+@pytest.mark.parametrize(
+    ("site", "default"),
+    [("local-qdrant", "float16"), ("rig-grpc", "float16"), ("old-rows", "float16"), ("lite-rows", "float32")],
+    indirect=["site"],
+)
+def test_the_default_is_float16_where_there_is_one_and_the_originals_keep_theirs(site, default):
+    pages = site.filled(site.hooked(), 2)
+    collection = site.collection()
+    assert collection.manifest.storage.precision == default
+    assert ("float16" in repr(collection.holder.schema).lower()) == (default == "float16")
+    assert "float16" not in repr(collection.source.schema).lower()
+    [stored] = site.server.store(collection).read("originals", [1], vectors=True)[1].vectors.values()
+    np.testing.assert_allclose(stored, pages[1], atol=1e-6)
+
+
+@on("rig-grpc", "lite-rows")
+def test_binary_is_refused_for_fit(site, calibration):
+    with pytest.raises(SettingsError, match="binary storage would ruin"):
+        site.hooked(Compressor(calibration, method="fit"), storage="binary")
+
+
+@on("rig-grpc", "old-rows")
+@pytest.mark.parametrize("scale", [1e-5, 1e6])
+def test_lengths_that_float16_would_spoil_are_refused(site, scale):
+    site.create(client := site.hooked(), "dot")
+    with pytest.raises(PageError, match="storage='float32'"):
+        site.put(client, {0: scale * data.page(0)})
+    assert not site.dump()
+
+
+@on(*ENGINES)
+@both_modes
+def test_truncated_facets_get_truncated_queries(site, keep_originals):
+    compressor = Compressor(keep=0.3, dimensions=32)
+    pages = site.filled(site.hooked(compressor, keep_originals=keep_originals))
+    site.assert_holds(pages, compressor)
+    query, facets = data.query(pages[5]), site.facets()
+    assert_best(site.search(site.hooked(rerank=False), 2 * query), compressor.truncate(query), facets)
+    if keep_originals:
+        assert_best(site.search(site.hooked(rerank=4), query, 1), query, pages, 1)
+        assert site.migration().verify(queries=[query]).agreement.mean == 1
+    else:
+        site.put(client := site.hooked(), {30: facets[5]})
+        np.testing.assert_array_equal(site.facets()[30], facets[5])
+        with pytest.raises(PageError, match="dimension 32, expected 48"):
+            site.put(client, {31: data.page(0, dim=32)})
+
+
+@on(*ENGINES)
+@both_modes
+def test_hints_travel_in_the_payload(site, keep_originals):
+    compressor = Compressor(method="prune-merge:charts")
+    site.create(client := site.hooked(compressor, keep_originals=keep_originals))
+    pages = {key: EncodedPage(data.page(key), (6, 6, 2), np.random.default_rng(key).random(40)) for key in range(4)}
+    with pytest.raises(ValueError, match=r"page 1 has no attention or grid"):
+        site.put_hinted(client, {0: pages[0], 1: EncodedPage(data.page(1))})
+    assert not site.dump()
+    site.put_hinted(client, pages)
+    site.assert_holds(pages, compressor)
+    assert site.search(client, data.query(data.page(2)), 1)[0][0] == 2
+    if keep_originals:
+        held = site.server.store(site.collection()).read("facets", [0], vectors=False)
+        assert "magic_hints" not in held[0].payload
+        # Other hints make other facets, and the originals hold what a repair or a rebuild needs.
+        site.delete(site.stock, [3])
+        site.put_hinted(site.stock, changed := {3: EncodedPage(data.page(3), (6, 6), np.arange(40))})
+        assert site.migration().verify(repair=True).repaired == [3]
+        site.migration(method="rows:columns").migrate(rebuild=True)
+        site.assert_holds(pages | changed, Compressor(method="rows:columns"))
+
+
+@on("rig-grpc", "lite-rows")
+def test_a_migration_changes_storage_dimensions_and_budgets(site):
+    pages = site.filled(site.stock)
+    site.migration(storage="float32", keep=0.2, per_page=True).migrate()
+    site.migration(per_page=True).migrate()
+    site.assert_holds(pages, Compressor(keep=0.2).balanced(pages.values()))
+    with pytest.raises(MigrationError, match="storage"):
+        site.migration(storage="int8").migrate()
+    site.migration(storage="int8", dimensions=32, per_page=False).migrate(rebuild=True)
+    site.assert_holds(pages, Compressor(keep=0.2, dimensions=32))
+    site.migration().finalize()
+    site.put(client := site.hooked(), {40: data.page(40)})
+    assert site.search(client, data.query(data.page(40)), 1)[0][0] == 40
