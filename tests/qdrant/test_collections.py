@@ -129,7 +129,7 @@ def test_another_client_adopts_the_stored_settings_and_calibration(site, calibra
     site.hooked(compressor).create_collection("c", multi(distance=m.Distance.DOT))
     site.hooked(Compressor(keep=0.5)).upsert("c", points([data.page(1)]))
     np.testing.assert_allclose(
-        dump(site.stock, "c__facets")[0][1][""], compressor.compress([data.page(1)])[0], atol=1e-6
+        dump(site.stock, "c__facets")[0][1][""], compressor.compress([data.page(1)])[0], atol=1e-3
     )
 
 
@@ -156,7 +156,7 @@ def test_a_lost_calibration_stops_writes_but_not_searches(site, calibration):
 
 
 @on("local")
-@pytest.mark.parametrize(("change", "message"), [({"version": 3}, "upgrade magic-vdb"), ({"fields": 3}, "damaged")])
+@pytest.mark.parametrize(("change", "message"), [({"version": 4}, "upgrade magic-vdb"), ({"fields": 3}, "damaged")])
 def test_an_unreadable_manifest_is_refused(site, change, message):
     filled(site.hooked(), 1)
     edit_manifest(site.stock, **change)

@@ -73,7 +73,7 @@ def test_facets_are_not_taken_for_originals(site):
     ids=["weights", "formula", "recommend"],
 )
 def test_only_vectors_are_normalised(site, query):
-    client = site.hooked(Compressor(keep=1), keep_originals=False)
+    client = site.hooked(Compressor(keep=1), keep_originals=False, storage="float32")
     filled(client, 5)
     filled(site.stock, 5, "stock")
     prefetch = m.Prefetch(query=(2 * data.page(1)).tolist())

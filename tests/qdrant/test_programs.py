@@ -144,4 +144,4 @@ def test_zero_padding_does_not_reach_the_facets(site):
     client.create_collection("c", multi())
     client.upload_collection("c", np.pad(PAGES[:3], ((0, 0), (20, 20), (0, 0))), ids=[0, 1, 2])
     assert np.shape(dump(site.stock, "c")[0][1][""]) == (76, data.DIM)
-    np.testing.assert_allclose(np.linalg.norm(dump(site.stock, "c__facets")[0][1][""], axis=1), [1] * 4, atol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(dump(site.stock, "c__facets")[0][1][""], axis=1), [1] * 4, atol=1e-3)

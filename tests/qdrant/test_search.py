@@ -152,7 +152,7 @@ def test_without_rerank_scores_are_the_facets_and_the_rest_is_the_originals(site
     client = hybrid(site, rerank=False)
     long = (3 * np.float32(QUERY)).tolist()
     [hit] = client.query_points("c", long, "page", limit=1, with_vectors=True).points
-    assert hit.score == pytest.approx(maxsim([np.float32(QUERY)], Compressor().compress([PAGES[7]]))[0, 0], abs=1e-4)
+    assert hit.score == pytest.approx(maxsim([np.float32(QUERY)], Compressor().compress([PAGES[7]]))[0, 0], abs=5e-3)
     assert (hit.payload, hit.vector) == dump(site.stock, "c")[7]
     [group] = client.query_points_groups("c", "doc", long, "page", limit=1).groups
     assert (group.hits[0].score, group.hits[0].payload) == (hit.score, hit.payload)

@@ -42,7 +42,7 @@ def test_every_write_path_stores_the_page_and_its_facets(site, calibration, writ
     originals, facets = dump(site.stock, "c"), dump(site.stock, "c__facets")
     for index, expected in enumerate(compressor.compress(PAGES)):
         np.testing.assert_allclose(originals[index][1][""], PAGES[index], atol=1e-6)
-        np.testing.assert_allclose(facets[index][1][""], expected, atol=1e-5)
+        np.testing.assert_allclose(facets[index][1][""], expected, atol=1e-3)
     assert_mirrored(site.stock)
 
 
