@@ -1,11 +1,8 @@
 """A migration's client CPU and memory, beside the compressor alone and a plain loop. Servers run in another process."""
 
-import multiprocessing
 import resource
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,7 @@ import typer
 from pymilvus import DataType
 from qdrant_client import models
 
-from benchmarks import beir
+from benchmarks import beir, engine
 from magic_vdb import Calibration, Compressor, Migration
 from magic_vdb.pages import Matrix
 
@@ -26,9 +23,10 @@ PATCHES, SCATTERED_PATCHES, LOOP_PAGES = 1030, 16, 100
 def main(folder: Path, pages: int = 1000, milvus: bool = False, loop: bool = True) -> None:
     """With --milvus, pages of 16 rows are scattered through Lite. Otherwise, Qdrant's engine is reached over gRPC."""
     data = beir.load(folder)
-    calibration, rows = data.calibrate(), np.concatenate(data.pages)
+    calibration, rows = data.calibration, np.concatenate(data.pages)
     del data
-    with served(rows, pages, milvus) as address:
+    beir.load.cache_clear()
+    with engine.apart(_milvus if milvus else _qdrant, rows, pages) as address:
         client = pymilvus.MilvusClient(address) if milvus else qdrant_client.QdrantClient(**address)
         migration = Migration(
             client, "pages", calibration=calibration, method="magic", page_key=(milvus and "doc_id") or None
@@ -81,20 +79,6 @@ def plain_loop(client: qdrant_client.QdrantClient) -> tuple[float, float]:
             client.upsert("pooled", points)
 
     return timed(loop)
-
-
-@contextmanager
-def served(rows: Matrix, pages: int, milvus: bool) -> Iterator[Any]:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    with tempfile.TemporaryDirectory() as folder:
-        server = context.Process(target=_milvus if milvus else _qdrant, args=(folder, rows, pages, theirs))
-        server.start()
-        try:
-            yield ours.recv()
-        finally:
-            server.kill()
-            server.join()
 
 
 def _qdrant(folder: str, rows: Matrix, pages: int, pipe: Any) -> None:

@@ -22,7 +22,7 @@ from magic_vdb_milvus import MilvusClient
 
 def main(folder: Path, queries: int = 100, tutorial_queries: int = 2, search: bool = True) -> None:
     data = beir.load(folder)
-    calibration = data.calibrate()
+    calibration = data.calibration
     with tempfile.TemporaryDirectory() as scratch:
         path = f"{scratch}/pages.db"
         stock = pymilvus.MilvusClient(path)

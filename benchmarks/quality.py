@@ -1,91 +1,72 @@
-"""nDCG@5 on a BEIR folder's test queries, calibrated on its train queries: facets alone, and through the hook."""
+"""nDCG@5 of facets alone on each BEIR folder's test queries, calibrated on train queries, beside our targets."""
 
-import statistics
-import tempfile
-import time
-from collections.abc import Iterable, Sequence
+from itertools import permutations
 from pathlib import Path
 
-import qdrant_client
+import numpy as np
 import typer
 
 from benchmarks import beir
 from magic_vdb import Calibration, Compressor
-from magic_vdb.assessment import report, sweep, trial
-from magic_vdb.encoders.model import Model
-from magic_vdb.evaluation import maxsim, ndcg, top
-from magic_vdb_qdrant import QdrantClient
-from tests.qdrant.shapes import multi
-from tests.rigs import qdrant as rig
+from magic_vdb.pages import Matrix, normalised
 
-KEEPS = (0.1, 0.05, 0.02)
+KEEPS = (0.1, 0.05, 0.02, 0.01)
+METHODS = ("ward", "magic", "fit", "fit:thorough")
 
 
-def main(folder: Path, methods: bool = True, hook: bool = True, plot: Path | None = None) -> None:
-    data = beir.load(folder)
-    started = time.perf_counter()
-    calibration = data.calibrate()
-    print(f"{folder.name}: {len(data.pages)} pages, {len(data.test.queries)} test queries")
-    print(f"calibration took {time.perf_counter() - started:.0f} s and chose {calibration.method}")
-    if plot:
-        grid = [
-            Compressor(calibration, keep=keep, method=m) for m in ("ward", "magic", "fit") for keep in (*KEEPS, 0.01)
-        ]
-        result = sweep.evaluate(trial.labelled(folder, Model(beir.MODEL)), grid, 5, beir.MODEL)
-        plot.write_text(report.quality_plot(result))
-    if methods:
-        facets_alone(data, calibration)
-    if hook:
-        through_the_hook(data, calibration)
+def main(folders: list[Path], gap: bool = True) -> None:
+    sets = {folder.name: beir.load(folder) for folder in folders}
+    magic = {}
+    for name, data in sets.items():
+        full = data.score(data.pages)
+        print(f"\n{name}: the full index scores {full:.1f}, and the calibration chose {data.calibration.method}")
+        scores = table(data, KEEPS, METHODS)
+        magic[name] = scores[0.1, "magic"]
+        for method in METHODS[2:]:
+            print(f"{method} at keep 0.01 less magic at 0.1 (target 0): {scores[0.01, method] - magic[name]:+.1f}")
+            print(f"{method} at keep 0.1 (target 97%): {scores[0.1, method] / full:.1%}")
+    for (name, data), (source, other) in permutations(sets.items(), 2):
+        for method in METHODS[2:]:
+            score = scored(data, other.calibration, 0.02, method)
+            print(f"{name}, {method} at keep 0.02 calibrated on {source}: {score:.1f},", end=" ")
+            print(f"less its own magic at 0.1 (target -2): {score - magic[name]:+.1f}", flush=True)
+    if gap:
+        data = with_gap(sets[folders[0].name])
+        print(f"\n{folders[0].name} with a gap: the full index scores {data.score(data.pages):.1f}")
+        table(data, (0.1, 0.01), METHODS[:3])
 
 
-def score(rankings: Iterable[Sequence[int]], data: beir.Dataset) -> float:
-    return 100 * statistics.mean(ndcg(*pair, k=5) for pair in zip(rankings, data.test.gains, strict=True))
+def table(data: beir.Dataset, keeps: tuple[float, ...], methods: tuple[str, ...]) -> dict[tuple[float, str], float]:
+    print("| keep |", *(f"{method} |" for method in methods))
+    scores = {}
+    for keep in keeps:
+        scores |= {(keep, method): scored(data, data.calibration, keep, method) for method in methods}
+        print(f"| {keep} |", *(f"{scores[keep, method]:.1f} |" for method in methods), flush=True)
+    return scores
 
 
-def facets_alone(data: beir.Dataset, calibration: Calibration) -> None:
-    full = score(top(maxsim(data.test.queries, data.pages), 5), data)
-    print(f"\nfull index: {full:.1f}\n\n| keep | ward | magic | fit | default's loss / magic's (target 0.5) |")
-    for keep in KEEPS:
-        scores = {}
-        for method in ("ward", "magic", "fit"):
-            facets = Compressor(calibration, keep=keep, method=method).compress(data.pages)
-            scores[method] = score(top(maxsim(data.test.queries, facets), 5), data)
-        share = (full - scores[calibration.method]) / (full - scores["magic"])
-        print(f"| {keep} |", *(f"{value:.1f} |" for value in scores.values()), f"{share:.2f} |", flush=True)
+def scored(data: beir.Dataset, calibration: Calibration, keep: float, method: str) -> float:
+    return data.score(Compressor(calibration, keep=keep, method=method).compress(data.pages))
 
 
-def through_the_hook(data: beir.Dataset, calibration: Calibration) -> None:
-    """On the real engine, over gRPC. The stock client scans the originals that the hook kept."""
-    print("\n| client | nDCG@5 | of stock (target 99%) | median ms |")
-    with tempfile.TemporaryDirectory() as folder, rig.serve(engine := rig.Engine(folder)) as address:
-        address |= {"prefer_grpc": True, "timeout": 120}
-        exact = None
-        for label, compressor in (
-            ("hook, no calibration", Compressor()),
-            ("hook, calibrated", Compressor(calibration)),
-        ):
-            client = QdrantClient(**address, compressor=compressor)
-            client.delete_collection("pages")
-            client.create_collection("pages", multi(calibration.dim))
-            client.upload_collection("pages", data.pages, ids=range(len(data.pages)))
-            if exact is None:
-                exact, latency = search(qdrant_client.QdrantClient(**address), data)
-                print(f"| stock | {exact:.2f} | | {latency:.1f} |", flush=True)
-            # A server does this in the background, and would build any index that the facets asked for.
-            engine.shards["pages__facets"][None].optimize()
-            found, latency = search(client, data)
-            print(f"| {label} | {found:.2f} | {found / exact:.1%} | {latency:.1f} |", flush=True)
-        engine.close()
+def with_gap(data: beir.Dataset) -> beir.Dataset:
+    """As in a visual model: each side has its own offset, patches are noisy, and half of them are background."""
+    rng = np.random.default_rng(1)
 
+    def noise(rows: int) -> Matrix:
+        return normalised(rng.standard_normal((rows, data.pages[0].shape[1]), np.float32))
 
-def search(client: qdrant_client.QdrantClient, data: beir.Dataset) -> tuple[float, float]:
-    rankings, seconds = [], []
-    for query in data.test.queries:
-        started = time.perf_counter()
-        rankings.append([int(hit.id) for hit in client.query_points("pages", query, limit=5).points])
-        seconds.append(time.perf_counter() - started)
-    return score(rankings, data), 1000 * statistics.median(seconds)
+    asking, showing, background = noise(3)
+
+    def shown(page: Matrix) -> Matrix:
+        rows = normalised(np.concatenate([page + 0.4 * noise(len(page)), background + 0.15 * noise(len(page))]))
+        return rng.permutation(normalised(rows + 0.7 * showing))
+
+    splits = (
+        beir.Split([normalised(query + 0.7 * asking) for query in split.queries], split.gains)
+        for split in (data.train, data.test)
+    )
+    return beir.Dataset(list(map(shown, data.pages)), *splits)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
-"""Milliseconds a page at keep 0.1, beside sentence-transformers' pooler, on a BEIR folder's pages joined end to end."""
+"""Milliseconds a page through `Compressor.compress`, beside the peers' poolers, on real pages joined end to end."""
 
-import runpy
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,77 +13,81 @@ from sentence_transformers.multi_vector_encoder.modules import HierarchicalToken
 from threadpoolctl import threadpool_limits
 
 from benchmarks import beir
-from magic_vdb import Calibration, Compressor
-from magic_vdb.compression import cores
+from benchmarks.timing import best_times, joined
+from magic_vdb import Calibration, Compressor, EncodedPage
 from magic_vdb.pages import Matrix
 
-SIZES = (256, 1030, 4096)
-METHODS = ("magic", "fit", "ward")
-PATCHES = 32 * 1030
-ROUNDS = 3
+SIZES = {256: 64, 768: 40, 1030: 32, 4096: 4}
+"""Vectors a page, and how many such pages."""
+SETUPS = {"magic, keep 0.1": ("magic", 0.1), "fit, keep 0.02": ("fit", 0.02)}
+OTHERS = {"ward": 0.1, "kmeans": 0.1, "fit": 0.1, "fit:thorough": 0.02}
+HINTED = ("chunk", "rows", "prune", "prune-merge", "prune-merge:text", "prune-merge:charts")
 
 
-def main(
-    folder: Path,
-    sketch: Annotated[Path | None, typer.Option(help="A Python file with reference `magic` and `fit`.")] = None,
-    device: Annotated[str | None, typer.Option(help="Also time this torch device.")] = None,
-) -> None:
+def main(folder: Path) -> None:
     data = beir.load(folder)
-    calibration, patches = data.calibrate(), np.concatenate(data.pages)[:PATCHES]
-    reference = runpy.run_path(str(sketch)) if sketch else None
-    tokens = np.random.default_rng(0).permutation(np.concatenate(data.train.queries))[:4000]
     torch.set_num_threads(1)
+    calibration, columns = data.calibration, {}
+    with threadpool_limits(1):
+        for size, count in SIZES.items():
+            seconds = best_times(contenders(joined(data.pages, size, count), calibration))
+            columns[size] = {name: 1000 * each / count for name, each in seconds.items()}
+        square = np.concatenate(data.pages)[:16_384].reshape(2048, -1)[:1024, :1024].copy()
+        rate = 2 * len(square) ** 3 / best_times({"": lambda: square @ square.T.copy()}, 10)[""]
 
-    columns = {}
-    for size in SIZES:
-        pages = list(patches[: len(patches) // size * size].reshape(-1, size, calibration.dim))
-        runs = contenders(pages, calibration, device)
-        if reference:
-            runs["reference magic"] = partial(each, reference["magic"], pages, calibration.tokens.pool)
-            runs["reference fit"] = partial(each, reference["fit"], pages, tokens)
-        with threadpool_limits(1):
-            columns[size] = {name: 1000 * seconds / len(pages) for name, seconds in best_times(runs).items()}
-    print("| ms a page |", *(f"{size} |" for size in SIZES))
-    for name in columns[SIZES[0]]:
-        print(f"| {name} |", *(f"{columns[size][name]:.1f} |" for size in SIZES))
+    def row(name: str, value: Callable[[int, dict[str, float]], str]) -> None:
+        print(f"| {name} |", *(f"{value(size, ms)} |" for size, ms in columns.items()))
 
-    ms = columns[1030]
-    print(f"\nmagic against the pooler (target 1.5): {ms['pooler'] / ms['magic']:.2f}")
-    if reference:
-        print(f"fit against the reference (target 2): {ms['reference fit'] / ms['fit']:.2f}")
-        ours = Compressor(calibration, method="magic").compress(data.pages[:500])
-        theirs = each(reference["magic"], data.pages[:500], calibration.tokens.pool)
-        gaps = np.array([np.abs(left - right).max() for left, right in zip(ours, theirs, strict=True)])
-        print(f"magic's largest difference from the reference on a page: median {np.median(gaps):.0e},", end=" ")
-        print(f"over 1e-5 on {(gaps > 1e-5).sum()} of {len(gaps)} pages")
+    row("vectors a page", lambda size, _: f"{size:,}")
+    for name in columns[1030]:
+        row(name, lambda _, ms, name=name: f"{ms[name]:.1f}" if name in ms else "")
+    print(
+        f"\nTargets from 768 up: 2x for magic, 1x for fit, 1.8x for two cores. A product runs at {rate / 1e9:.0f} GFLOP/s."
+    )
+    for name, (method, keep) in SETUPS.items():
+        for way in ("", ", singly"):
+            row(f"{name}{way}, against the pooler", lambda _, ms, n=name, w=way: f"{ms['pooler' + w] / ms[n + w]:.2f}x")
+        row(f"{name}, two cores against one", lambda _, ms, n=name: f"{ms[n] / ms[n + ', two cores']:.2f}x")
+        share = partial(product_share, method, keep, calibration.dim, rate)
+        row(f"{name}, share of that rate", lambda size, ms, n=name, share=share: f"{share(size, ms[n]):.0%}")
 
 
-def contenders(pages: list[Matrix], calibration: Calibration, device: str | None) -> dict[str, Callable[[], Any]]:
-    tensors = [torch.from_numpy(page) for page in pages]
-    runs: dict[str, Callable[[], Any]] = {"pooler": partial(HierarchicalTokenPooling(pool_factor=10).pool, tensors)}
-    for method in METHODS:
-        one_core = Compressor(calibration, method=method, workers=1)
-        runs[method] = partial(one_core.compress, pages)
-        runs[f"{method}, a page a call"] = lambda one=one_core: [one.compress([page]) for page in pages]
-        runs[f"{method}, {cores.available()} cores"] = partial(Compressor(calibration, method=method).compress, pages)
-        if device:
-            runs[f"{method}, {device}"] = partial(Compressor(calibration, method=method, device=device).compress, pages)
+def contenders(pages: list[Matrix], calibration: Calibration) -> dict[str, Callable[[], Any]]:
+    tensors, pooler = [torch.from_numpy(page) for page in pages], HierarchicalTokenPooling(pool_factor=10)
+    runs: dict[str, Callable[[], Any]] = {
+        "pooler": partial(pooler.pool, tensors),
+        "pooler, singly": lambda: [pooler.pool([page]) for page in tensors],
+    }
+    for name, (method, keep) in SETUPS.items():
+        one, two = (Compressor(calibration, method=method, keep=keep, workers=workers) for workers in (1, 2))
+        runs[name] = partial(one.compress, pages)
+        runs[f"{name}, singly"] = lambda one=one: [one.compress([page]) for page in pages]
+        runs[f"{name}, two cores"] = partial(two.compress, pages)
+    for method, keep in OTHERS.items():
+        runs[f"{method}, keep {keep}"] = partial(
+            Compressor(calibration, method=method, keep=keep, workers=1).compress, pages
+        )
+    if len(pages[0]) == 1030:
+        # Flat, random attention prunes little, which is the slow case.
+        hinted = [EncodedPage(page, (32, 32), np.random.default_rng(0).random(len(page))) for page in pages]
+        runs |= {method: partial(Compressor(method=method, workers=1).compress, hinted) for method in HINTED}
+        with suppress(ImportError):
+            from colpali_engine.compression.token_pooling import HierarchicalTokenPooler
+
+            runs["colpali-engine's pooler"] = partial(
+                HierarchicalTokenPooler().pool_embeddings, tensors, pool_factor=10
+            )
     return runs
 
 
-def each(method: Callable[..., Matrix], pages: list[Matrix], tokens: Matrix) -> list[Matrix]:
-    return [method(page, -(-len(page) // 10), tokens) for page in pages]
-
-
-def best_times(runs: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """The contenders take turns, so that a busy moment does not fall on one of them alone."""
-    best = dict.fromkeys(runs, np.inf)
-    for _ in range(ROUNDS):
-        for name, run in runs.items():
-            started = time.perf_counter()
-            run()
-            best[name] = min(best[name], time.perf_counter() - started)
-    return best
+def product_share(method: str, keep: float, dim: int, rate: float, size: int, ms: float) -> float:
+    """The time that a method's matrix products would take at the machine's rate, as a share of the time it took."""
+    facets, probes = np.ceil(keep * size), max(384, size // 2)
+    pairs = {
+        "magic": size * (1000 + 13 * facets),
+        "fit": size * 1064 + probes * (dim + facets) + facets * (11 * (1000 + probes) + 7 * max(256, 24 * facets)),
+    }
+    return 2 * dim * pairs[method] / rate / (ms / 1000)
 
 
 if __name__ == "__main__":

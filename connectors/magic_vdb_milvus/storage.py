@@ -8,7 +8,8 @@ from magic_vdb_milvus import indexes
 from magic_vdb_milvus.backend import Backend
 from magic_vdb_milvus.table import facet_path
 
-_HAS_FLOAT16, _HAS_QUANTIZED_GRAPHS, _HAS_STRUCTS = (2, 3, 5), (2, 5), (2, 6, 4)
+_HAS_FLOAT16, _HAS_QUANTIZED_GRAPHS, _HAS_STRUCTS = (2, 4), (2, 5), (2, 6, 4)
+"""2.3 accepts a float16 schema, and then crashes on some writes."""
 _CODES: dict[Any, tuple[str, str]] = {"int8": ("IVF_SQ8", "HNSW_SQ"), "pq": ("IVF_PQ", "HNSW_PQ")}
 _EVERY_LIST = Ivf(lists=16, probes=16)
 """Milvus has codes only inside an index. This one is scanned whole."""

@@ -79,8 +79,7 @@ class Calibration:
         rng = np.random.default_rng(seed)
         asked = _draw(queries, "query", MIN_QUERIES, 4096, _QUERY_VALUES, rng)
         dim = asked[0].shape[1]
-        # Fitting a page inverts a (dim, dim) matrix, however short the page is.
-        sample = _draw(pages, "page", 2, min(_MAX_PAGES, max(4, 2**36 // dim**3)), _PAGE_VALUES, rng, dim)
+        sample = _draw(pages, "page", 2, _MAX_PAGES, _PAGE_VALUES, rng, dim)
 
         held = min(_HELD_OUT, len(asked) // 4)
         trial = cls(choose_tokens(asked[held:], sample, pool, rng))

@@ -14,7 +14,8 @@ from magic_vdb.compression.method import QueryTokens
 from magic_vdb.errors import CalibrationError
 from magic_vdb.pages import Matrix
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no `partners`."""
 _KEY = "magic_vdb"
 _USED = "query_signatures"
 """A file may lack it."""
@@ -31,8 +32,9 @@ class Header(BaseModel):
 
 
 def fingerprint(tokens: QueryTokens, model: str | None) -> str:
-    digest = hashlib.sha256(json.dumps([model, *(rows.shape for rows in tokens)]).encode())
-    for rows in tokens:
+    present = [rows for rows in tokens if len(rows)]
+    digest = hashlib.sha256(json.dumps([model, *(rows.shape for rows in present)]).encode())
+    for rows in present:
         digest.update(rows.tobytes())
     return digest.hexdigest()[:32]
 
@@ -60,10 +62,11 @@ def decode(data: bytes, source: str) -> tuple[Header, QueryTokens, Matrix]:
                 "upgrade magic-vdb"
             )
         header = Header.model_validate(fields)
+        tensors = {_USED: {"data": b""}, "partners": {"data": b""}} | tensors
         tokens = QueryTokens._make(
             np.frombuffer(tensors[name]["data"], "<f4").reshape(-1, header.dim) for name in QueryTokens._fields
         )
-        used = np.frombuffer(tensors.get(_USED, {"data": b""})["data"], "<f4").reshape(-1, signatures.SIZE)
+        used = np.frombuffer(tensors[_USED]["data"], "<f4").reshape(-1, signatures.SIZE)
     except CalibrationError:
         raise
     except (ValidationError, ValueError, KeyError, TypeError) as error:

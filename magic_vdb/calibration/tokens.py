@@ -12,7 +12,8 @@ from magic_vdb.pages import Matrix, normalised
 PoolRule: TypeAlias = Literal["diverse", "activation", "random"]
 
 POOL_SIZE = 1000
-CENTRES = 2000
+COARSE, FINE = 1000, 3000
+"""How many centres each of two clusterings has."""
 HELD_OUT = 128
 _LLOYD_ROUNDS = 4
 _DICTIONARY_SIZE = 200
@@ -23,17 +24,20 @@ _CANDIDATE_VALUES = 2**22
 def choose_tokens(
     queries: Sequence[Matrix], pages: Sequence[Matrix], rule: PoolRule, rng: np.random.Generator
 ) -> QueryTokens:
-    limit = max(2 * CENTRES, _CANDIDATE_VALUES // queries[0].shape[1])
+    limit = max(2 * FINE, _CANDIDATE_VALUES // queries[0].shape[1])
     tokens, patches = (
         normalised(rows[rng.permutation(len(rows))[:limit]]) for rows in map(np.concatenate, (queries, pages))
     )
     held = min(HELD_OUT, len(tokens) // 8)
-    return QueryTokens(select_pool(tokens, patches, rule), _cluster(tokens[held:]), tokens[:held].copy())
+    coarse, fine = _cluster(tokens[held:], COARSE), _cluster(tokens[held:][::-1], FINE)
+    centres = np.concatenate([coarse, fine]) if len(fine) > COARSE else coarse
+    partners = patches[np.concatenate([(block @ patches.T).argmax(1) for block in np.array_split(coarse, 8)])]
+    return QueryTokens(select_pool(tokens, patches, rule), centres, tokens[:held].copy(), partners)
 
 
-def _cluster(tokens: Matrix) -> Matrix:
+def _cluster(tokens: Matrix, count: int) -> Matrix:
     """Spherical k-means on shuffled tokens. Many are near copies, so centres cover more than a sample would."""
-    centres = tokens[:CENTRES]
+    centres = tokens[:count]
     for _ in range(_LLOYD_ROUNDS):
         nearest = np.concatenate([(block @ centres.T).argmax(1) for block in np.array_split(tokens, 16)])
         sums = np.float32(1e-3) * centres  # An empty cluster stays where it is.

@@ -4,14 +4,14 @@ Shapes throughout this package: B pages, N patches, K facets, T tokens, D dimens
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, to_device
 
-from magic_vdb.errors import needs_extra
-from magic_vdb.pages import Matrix, normalised, row_lengths
+from magic_vdb.pages import Matrix
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
@@ -60,40 +60,53 @@ class Batch:
     slots: Array
     """(B, K) True for the facets within a page's budget."""
     parts: Sequence[Part]
+    on: str | None
 
     @classmethod
     def pad(cls, parts: Sequence[Part], on: str | None) -> Self:
         """On a torch device or, with None, in NumPy."""
         rows, slots = map(max, zip(*map(padded_shape, parts), strict=True))
-        padded = np.zeros((len(parts), rows, parts[0].rows.shape[1]), np.float32)
-        for target, part in zip(padded, parts, strict=True):
-            target[: len(part.rows)] = part.rows
-        arrays = [normalised(padded), row_lengths(padded), np.arange(slots) < [[part.facets] for part in parts]]
-        if on is not None:
-            with needs_extra("torch"):
-                import torch
-            arrays = [torch.from_numpy(array).to(on) for array in arrays]
-        return cls(arrays[0], arrays[1], arrays[2], parts)
+        padded = _host_buffer((len(parts), rows, parts[0].rows.shape[1]), on)
+        for target, part in zip(np.asarray(padded), parts, strict=True):
+            target[: len(part.rows)], target[len(part.rows) :] = part.rows, 0
+        patches = padded if on is None else padded.to(on)
+        lengths = array_namespace(patches).sqrt(dot(patches, patches))
+        patches /= (lengths + (lengths == 0))[..., None]
+        return cls(patches, lengths, placed(np.arange(slots) < [[part.facets] for part in parts], on), parts, on)
 
-    @property
+    @cached_property
     def xp(self) -> Any:
         return array_namespace(self.patches)
 
-    @property
+    @cached_property
     def real(self) -> Array:
         """(B, N) 1 for a patch and 0 for padding."""
         return self.xp.astype(self.lengths > 0, self.xp.float32)
 
-    def put(self, array: np.ndarray) -> Array:
-        """A host array, where the batch is."""
-        return self.xp.asarray(
-            array, device=device(self.patches), copy=not isinstance(self.patches, np.ndarray) or None
-        )
+    @cached_property
+    def barred(self) -> Array:
+        """(B, K) 0 for the facets within a page's budget, and minus infinity for the others."""
+        return self.xp.where(self.slots, self.xp.zeros_like(self.slots, dtype=self.xp.float32), -self.xp.inf)
+
+    def range(self, count: int) -> Array:
+        return self.xp.arange(count, device=device(self.patches))
+
+    def sampled(self, index: Array) -> Self:
+        """With the patches of a (B, I) index."""
+        return replace(self, patches=gather(self.patches, index), lengths=gather(self.lengths, index))
+
+    def draw(self, weight: Array, count: int) -> Array:
+        """(B, count) indices into (B, I) weights, at evenly spaced quantiles. Integers make every device agree."""
+        xp, (pages, size) = self.xp, weight.shape
+        whole = xp.astype(weight / xp.max(weight, axis=1, keepdims=True) * 2**24, xp.int64)
+        rising, totals = xp.cumulative_sum(xp.reshape(whole, (-1,))), xp.sum(whole, axis=1, keepdims=True)
+        levels = rising[size - 1 :: size, None] - totals + totals * (2 * self.range(count) + 1) // (2 * count)
+        return xp.searchsorted(rising, levels, side="right") - size * self.range(pages)[:, None]
 
     def nearest(self, facets: Array) -> Array:
         """(B, N) for each patch, the one of (B, K, D) facets within the budget that has the largest dot product."""
         closeness = self.patches @ facets.mT
-        closeness += self.xp.where(self.slots, self.xp.zeros_like(facets[..., 0]), -self.xp.inf)[:, None, :]
+        closeness += self.barred[:, None, :]
         return closeness.argmax(-1)
 
     def merge(self, labels: Array, mass: Array) -> tuple[Array, Array]:
@@ -101,10 +114,28 @@ class Batch:
 
         Returns (B, K, D) facets, each as long as its patches are on average, and (B, K) whether it has any.
         """
-        members = (labels[:, None, :] == self.put(np.arange(self.slots.shape[1]))[:, None]) * mass[:, None, :]
+        members = (labels[:, None, :] == self.range(self.slots.shape[1])[:, None]) * mass[:, None, :]
         total = self.xp.sum(members, axis=-1, keepdims=True)
         members /= self.xp.where(total > 0, total, 1.0)
         return unit(members @ self.patches) * (members @ self.lengths[..., None]), total[..., 0] > 0
+
+
+def _host_buffer(shape: tuple[int, ...], on: str | None) -> Array:
+    if on is None:
+        return np.empty(shape, np.float32)
+    import torch
+
+    # A GPU reads pinned memory several times as fast.
+    return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=on.startswith("cuda"))
+
+
+def placed(array: np.ndarray, on: str | None) -> Array:
+    """A host array on a torch device or, with None, as it is."""
+    if on is None:
+        return array
+    import torch
+
+    return torch.tensor(array, device=on)
 
 
 def to_host(array: Array) -> np.ndarray:

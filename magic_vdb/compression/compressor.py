@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PlainSerializer, model_validator
 
 from magic_vdb.compression import cores, methods
@@ -118,7 +117,7 @@ class Compressor:
             return method.prepare(page, self.settings.of(page.vectors))
 
         workers = self._hardware.threads if self.settings.per_page else 1
-        return self._hardware.compress(method, self._tokens, cores.spread(prepare, self._cleaned(pages), workers))
+        return self._hardware.compress(method, self._studied, cores.spread(prepare, self._cleaned(pages), workers))
 
     def truncate(self, query: Any) -> Matrix:
         """A query's tokens in the facets' dimensions, each at its former length. The hooks do this for you."""
@@ -156,7 +155,9 @@ class Compressor:
         return cleaned
 
     @cached_property
-    def _tokens(self) -> QueryTokens:
-        if self.calibration is None:
-            return QueryTokens._make(np.empty((0, 0), np.float32) for _ in QueryTokens._fields)
-        return QueryTokens._make(truncated(rows, self.settings.dimensions) for rows in self.calibration.tokens)
+    def _studied(self) -> Any:
+        if not (self.calibration and self.settings.method.calibrated):
+            return None
+        tokens = QueryTokens._make(truncated(rows, self.settings.dimensions) for rows in self.calibration.tokens)
+        with cores.blas.single_threaded():
+            return self.settings.method.study(tokens)

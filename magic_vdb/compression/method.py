@@ -1,7 +1,9 @@
 """What a compression method is."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from magic_vdb.compression.batch import Array, Batch, Part
 from magic_vdb.hints import EncodedPage
@@ -15,9 +17,11 @@ class QueryTokens(NamedTuple):
     pool: Matrix
     """(T, D) tokens that are active on pages and unlike one another: where MAGIC reads demand."""
     centres: Matrix
-    """(T, D) centres of clusters of tokens, in random order: what `fit` fits."""
+    """(T, D) centres of clusters of tokens, the coarse ones first: what `fit` fits."""
     held_out: Matrix
     """(T, D) tokens that are in no cluster: what `fit` checks itself on."""
+    partners: Matrix = np.empty((0, 0), np.float32)
+    """For each coarse centre, the sample patch that answers it best: how `fit` learns to probe. There may be none."""
 
 
 class Method(Settings):
@@ -28,7 +32,7 @@ class Method(Settings):
     calibrated: ClassVar[bool] = True
     """Whether it needs query tokens."""
     depth: ClassVar[int] = 400
-    """How many candidates its facets need at keep 0.1, for rescoring to reach 99% of exact search's nDCG@5."""
+    """How many candidates its facets need at `depth_keep`, for rescoring to reach 99% of exact search's nDCG@5."""
     sizes_itself: ClassVar[bool] = False
     """Whether the page decides how many facets it gets, so that a budget is only a ceiling."""
     free_length: ClassVar[bool] = False
@@ -42,6 +46,11 @@ class Method(Settings):
         return ()
 
     @property
+    def depth_keep(self) -> float:
+        """The smallest budget for which `depth` is enough."""
+        return 0.1
+
+    @property
     def label(self) -> str:
         """Its name, with its variant unless that is the default."""
         if self.variant and (value := getattr(self, self.variant)) != type(self).model_fields[self.variant].default:
@@ -52,6 +61,10 @@ class Method(Settings):
         """What is left to compress of a cleaned page, and to how many facets, of at most `count`."""
         return Part(page.vectors, count)
 
+    def study(self, tokens: QueryTokens) -> Any:
+        """For a calibrated method, a named tuple of the arrays that it wants. This runs once for each compressor."""
+        return tokens
+
     @abstractmethod
-    def compress(self, batch: Batch, tokens: QueryTokens) -> Array:
-        """(B, K, D) facets. Those outside `batch.slots` are ignored."""
+    def compress(self, batch: Batch, studied: Any, /) -> Array:
+        """(B, K, D) facets. Those outside `batch.slots` are ignored. `studied` is on the batch's device."""

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from magic_vdb.compression import cores
-from magic_vdb.compression.batch import Batch, Part, padded_shape, to_host
-from magic_vdb.compression.method import Method, QueryTokens
+from magic_vdb.compression.batch import Batch, Part, padded_shape, placed, to_host
+from magic_vdb.compression.method import Method
 from magic_vdb.errors import SettingsError, needs_extra
 from magic_vdb.pages import Matrix
 from magic_vdb.settings import Settings
 
 _CPU_BATCH_VALUES = 2**19
 _GPU_BATCH_VALUES = 2**24
+_GPU_FEEDERS = 2
 
 
 class Hardware(Settings):
@@ -36,22 +37,23 @@ class Hardware(Settings):
                 raise SettingsError(f"device {self.device!r} is not usable: {error}") from error
         return self
 
-    def compress(self, method: Method, tokens: QueryTokens, pages: Sequence[Part]) -> list[Matrix]:
+    def compress(self, method: Method, studied: Any, pages: Sequence[Part]) -> list[Matrix]:
         split = [page.runs() for page in pages]
-        done = iter(self._compress_runs(method, tokens, [run for runs in split for run in runs]))
+        done = iter(self._compress_runs(method, studied, [run for runs in split for run in runs]))
         joined = [np.concatenate([next(done) for _ in runs]) for runs in split]
         return [
-            rows if len(rows) == page.facets else self.compress(method, tokens, [Part(rows, page.facets)])[0]
+            rows if len(rows) == page.facets else self.compress(method, studied, [Part(rows, page.facets)])[0]
             for rows, page in zip(joined, pages, strict=True)
         ]
 
-    def _compress_runs(self, method: Method, tokens: QueryTokens, parts: Sequence[Part]) -> list[Matrix]:
+    def _compress_runs(self, method: Method, studied: Any, parts: Sequence[Part]) -> list[Matrix]:
         by_shape: dict[tuple[int, int], list[int]] = defaultdict(list)
         for index, part in enumerate(parts):
             if part.facets < len(part.rows):
                 by_shape[padded_shape(part)].append(index)
 
-        workers = 1 if self.device else self.threads
+        # On a GPU, one thread fills a batch while another's is being compressed.
+        workers = {None: self.threads, "cpu": 1}.get(self.device, self.workers or _GPU_FEEDERS)
         values = _CPU_BATCH_VALUES if self.device in (None, "cpu") else _GPU_BATCH_VALUES
         jobs = []
         for (rows, slots), indices in sorted(by_shape.items(), reverse=True):
@@ -61,9 +63,10 @@ class Hardware(Settings):
             jobs += [indices[start : start + size] for start in range(0, len(indices), size)]
 
         results = [part.rows for part in parts]
+        studied = studied and studied._make(placed(array, self.device) for array in studied)
 
         def run(indices: list[int]) -> None:
-            padded = to_host(method.compress(Batch.pad([parts[index] for index in indices], self.device), tokens))
+            padded = to_host(method.compress(Batch.pad([parts[index] for index in indices], self.device), studied))
             for index, facets in zip(indices, padded, strict=True):
                 results[index] = facets[: parts[index].facets]
 

@@ -42,8 +42,10 @@ def demand(batch: Batch, pool: Array, temperature: float) -> Array:
     return (total * real)[..., 0] / pool.shape[0]
 
 
-def sinkhorn(facets: Array, patches: Array, source: Array, slots: Array, entropy: float, iterations: int) -> Array:
-    """The (B, K, N) entropic transport plan for the cost 1 - f.p, with each row scaled to sum to 1.
+def sinkhorn(
+    facets: Array, patches: Array, source: Array, slots: Array, entropy: float, iterations: int
+) -> tuple[Array, Array]:
+    """The (B, K, N) entropic transport plan for the cost 1 - f.p, with rows at any scale, and their (B, K, 1) sums.
 
     Patches send their (B, N) `source` mass, and the facets in `slots` receive equal shares. After one iteration the
     shares have not yet acted, which is transport with a free target.
@@ -62,11 +64,10 @@ def sinkhorn(facets: Array, patches: Array, source: Array, slots: Array, entropy
         received = kernel @ patch_scale.mT
         facet_scale = share / received
     kernel *= patch_scale
-    kernel *= 1 / received
-    return kernel
+    return kernel, received
 
 
-def _sinkhorn_in_logs(logits: Array, source: Array, slots: Array, iterations: int) -> Array:
+def _sinkhorn_in_logs(logits: Array, source: Array, slots: Array, iterations: int) -> tuple[Array, Array]:
     xp = array_namespace(logits)
 
     def log_sum(values: Array, axis: int) -> Array:
@@ -78,4 +79,4 @@ def _sinkhorn_in_logs(logits: Array, source: Array, slots: Array, iterations: in
     for _ in range(iterations):
         sent = logits + log_source - log_sum(logits + xp.where(slots, -log_received, -xp.inf), 1)
         log_received = log_sum(sent, 2)
-    return xp.exp(sent - log_received)
+    return xp.exp(sent - log_received), xp.ones_like(log_received)

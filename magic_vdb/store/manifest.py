@@ -1,7 +1,6 @@
 """What a compressed collection says about itself."""
 
 import json
-from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from magic_vdb.compression import CompressorSettings
@@ -85,12 +84,19 @@ class Manifest(Settings):
     @classmethod
     def parse(cls, text: str, collection: str) -> Self:
         try:
-            stored: Mapping[str, Any] = json.loads(text)
+            stored: dict[str, Any] = json.loads(text)
             if stored["version"] <= VERSION:
-                return cls(**stored)
+                return cls(**_upgraded(stored))
         except (SettingsError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise ManifestError(f"the manifest of {collection!r} is damaged: {error}") from error
         raise ManifestError(
             f"the manifest of {collection!r} has format version {stored['version']}, and this release reads up to "
             f"{VERSION}: upgrade magic-vdb"
         )
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, `fit` was plain least squares. New pages' scores must stay on the scale of the stored ones."""
+    if stored["version"] < 3 and (method := stored["compressor"]["method"])["name"] == "fit":
+        method.update(tokens=2000, rarity=0, distinct=0, lift=0, excess=1, stride=1)
+    return stored

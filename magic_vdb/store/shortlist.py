@@ -10,8 +10,8 @@ from magic_vdb.store.protocol import PageId
 
 _DEPTH_PER_HIT = 4
 _MOST_SCALING = 4.0
-_MEASURED_KEEP, _MEASURED_FACETS = 0.1, 26
-"""The budget at which each method's depth was measured."""
+_MEASURED_PATCHES = 260
+"""The length of the pages on which each method's depth was measured."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Shortlist:
 
     def _default_depth(self) -> int:
         """A smaller budget ranks less well, and needs a longer list."""
-        keep, facets = self.compressor.keep, self.compressor.facets
-        smaller = _MEASURED_FACETS / facets if facets else _MEASURED_KEEP / (keep or 1)
-        return math.ceil(self.compressor.method.depth * min(max(math.sqrt(smaller), 1), _MOST_SCALING))
+        method, facets = self.compressor.method, self.compressor.facets
+        keep = facets / _MEASURED_PATCHES if facets else self.compressor.keep or 1
+        return math.ceil(method.depth * min(max(math.sqrt(method.depth_keep / keep), 1), _MOST_SCALING))
 
 
 def default_depth(compressor: CompressorSettings, wanted: int) -> int:

@@ -41,7 +41,8 @@ def test_migrate_rollback_cutover_and_finalize(site, calibration, monkeypatch):
     assert site.names() == [""]
     assert estimate.pages == pytest.approx(20, abs=1)
     assert estimate.memory_before == pytest.approx(sum(page.nbytes for page in pages.values()), rel=0.02)
-    assert estimate.memory_after / estimate.memory_before == pytest.approx(0.21, abs=0.01)
+    halved = estimate.settings["storage"] == "float16"
+    assert estimate.memory_after / estimate.memory_before == pytest.approx(0.105 if halved else 0.21, rel=0.05)
 
     report = migration.migrate(cutover=False)
     assert (report.pages, report.repaired, site.dump()) == (20, [], before)

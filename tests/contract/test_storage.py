@@ -14,7 +14,7 @@ both_modes = pytest.mark.parametrize("keep_originals", [True, False], ids=["kept
 OFFERED = {
     "rig-grpc": ["float32", "int8", "4bit", "pq", "binary", Storage(precision="int8", index=Hnsw(m=8, search=64))],
     "lite-rows": ["int8", "int8+hnsw", Storage(index=Ivf(lists=4, probes=4))],
-    "old-rows": ["float32", "pq", "hnsw"],
+    "old-rows": ["int8", "pq"],
     "double-structs": ["hnsw"],
     "docker-qdrant": ["int8", "4bit", "pq", "binary+hnsw"],
     "docker-rows": ["float16", "int8+hnsw", "pq"],
@@ -23,7 +23,7 @@ LACKING = {
     "local-qdrant": ["int8", "4bit", "hnsw"],
     "rig-grpc": ["ivf"],
     "lite-rows": ["float16", "pq", "4bit", "binary"],
-    "old-rows": ["int8+hnsw"],
+    "old-rows": ["int8+hnsw", "float16"],
     "double-structs": ["float16", "int8", "ivf"],
 }
 
@@ -63,7 +63,7 @@ def test_a_preset_that_the_engine_lacks_is_refused_before_anything_is_made(site,
 
 @pytest.mark.parametrize(
     ("site", "default"),
-    [("local-qdrant", "float16"), ("rig-grpc", "float16"), ("old-rows", "float16"), ("lite-rows", "float32")],
+    [("local-qdrant", "float16"), ("rig-grpc", "float16"), ("old-rows", "float32"), ("lite-rows", "float32")],
     indirect=["site"],
 )
 def test_the_default_is_float16_where_there_is_one_and_the_originals_keep_theirs(site, default):
@@ -82,7 +82,7 @@ def test_binary_is_refused_for_fit(site, calibration):
         site.hooked(Compressor(calibration, method="fit"), storage="binary")
 
 
-@on("rig-grpc", "old-rows")
+@on("rig-grpc")
 @pytest.mark.parametrize("scale", [1e-5, 1e6])
 def test_lengths_that_float16_would_spoil_are_refused(site, scale):
     site.create(client := site.hooked(), "dot")

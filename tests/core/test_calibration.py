@@ -34,7 +34,7 @@ def test_the_method_that_measures_best_is_recorded(monkeypatch):
 
 def test_100_000_queries_are_sampled():
     built = Calibration.build(data.queries(PAGES, 1000) * 100, iter(PAGES))
-    assert [len(rows) for rows in built.tokens] == [1000, 2000, 128]
+    assert [len(rows) for rows in built.tokens] == [1000, 4000, 128, 1000]
 
 
 def test_each_pool_rule_picks_as_it_says():
@@ -70,7 +70,7 @@ def with_header(header):
         (lambda good: b"\x80\x04 a pickle", "not a safetensors file"),
         (lambda good: safetensors.numpy.save({"weight": PAGES[0]}), "not a magic-vdb calibration"),
         (lambda good: good[:-1] + bytes([good[-1] ^ 1]), "does not match its fingerprint"),
-        (lambda good: with_header({"version": 2}), "version 2.*upgrade"),
+        (lambda good: with_header({"version": 3}), "version 3.*upgrade"),
         (lambda good: with_header({"version": 1}), "damaged"),
         (lambda good: with_header([]), "damaged"),
     ],

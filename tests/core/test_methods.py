@@ -9,7 +9,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.special import softmax
 
 from magic_vdb import Compressor, Fit, KMeans, Magic
-from magic_vdb.compression.batch import Batch, Part
+from magic_vdb.compression.batch import Batch, Part, placed
 from magic_vdb.compression.transport import sinkhorn
 from tests import data
 
@@ -48,8 +48,10 @@ def paper_magic(pool, count, method):
 @pytest.mark.parametrize("iterations", [1, 5, 100])
 def test_sinkhorn_agrees_with_pot(entropy, iterations):
     facets, source = data.query(PAGE, tokens=9), np.random.default_rng(0).random(90).astype(np.float32)
-    plan = sinkhorn(facets[None], PAGE[None], source[None], np.ones((1, 9), bool), entropy, iterations)
-    np.testing.assert_allclose(plan[0], pot_plan(facets, source.astype(np.float64), entropy, iterations), atol=1e-4)
+    plan, sums = sinkhorn(facets[None], PAGE[None], source[None], np.ones((1, 9), bool), entropy, iterations)
+    np.testing.assert_allclose(
+        (plan / sums)[0], pot_plan(facets, source.astype(np.float64), entropy, iterations), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,8 @@ def test_fit_keeps_its_start_when_fitting_goes_wrong(calibration, monkeypatch, s
 def test_the_torch_path_never_leaves_its_device(calibration, method):
     """A meta tensor has no data, so mixing in a host tensor or reading a value back raises."""
     batch = Batch.pad([Part(PAGE, 9), Part(PAGE[:81], 8)], on="meta")
-    facets = method.compress(batch, calibration.tokens)
+    studied = method.study(calibration.tokens)
+    facets = method.compress(batch, studied._make(placed(array, "meta") for array in studied))
     assert (facets.shape, facets.device.type, facets.dtype) == ((2, 10, data.DIM), "meta", torch.float32)
 
 

@@ -5,6 +5,7 @@ import json
 import safetensors.numpy
 
 from magic_vdb import Calibration, Compressor
+from magic_vdb.compression.method import QueryTokens
 from magic_vdb.store import Manifest
 
 MANIFEST_1 = (
@@ -20,10 +21,11 @@ def test_a_version_1_manifest():
 
 
 def test_a_calibration_without_signatures(calibration):
+    calibration = Calibration(QueryTokens(*calibration.tokens[:3]))
     header = {"version": 1} | {
         key: getattr(calibration, key) for key in ("model", "dim", "method", "scores", "fingerprint")
     }
     opened = Calibration.from_bytes(
-        safetensors.numpy.save(calibration.tokens._asdict(), {"magic_vdb": json.dumps(header)})
+        safetensors.numpy.save(dict(list(calibration.tokens._asdict().items())[:3]), {"magic_vdb": json.dumps(header)})
     )
     assert (opened.fingerprint, opened.used([calibration.tokens.pool])) == (calibration.fingerprint, [])

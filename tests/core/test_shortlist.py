@@ -10,8 +10,8 @@ from magic_vdb.store.shortlist import Shortlist
     [
         (True, {"method": "fit"}, 10, 100),
         (True, {"method": "fit", "keep": 0.5}, 10, 100),
-        (True, {"method": "fit", "keep": 0.025}, 10, 200),
-        (True, {"method": "fit", "facets": 1}, 10, 400),
+        (True, {"method": "fit", "keep": 0.005}, 10, 200),
+        (True, {"method": "ward", "facets": 1}, 10, 1600),
         (True, {"method": "fit"}, 50, 200),
         (True, {"method": "ward"}, 10, 400),
         (30, {}, 10, 30),

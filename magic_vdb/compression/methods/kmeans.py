@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from magic_vdb.compression.batch import Array, Batch, gather, unit
-from magic_vdb.compression.method import Method, QueryTokens
+from magic_vdb.compression.method import Method
 from magic_vdb.compression.transport import farthest_first
 
 
@@ -17,7 +17,7 @@ class KMeans(Method):
 
     rounds: int = Field(default=5, ge=1)
 
-    def compress(self, batch: Batch, tokens: QueryTokens) -> Array:
+    def compress(self, batch: Batch, studied: object) -> Array:
         picks = farthest_first(batch.patches, batch.real, batch.slots.shape[1])
         facets = gather(batch.patches, picks) * gather(batch.lengths, picks)[..., None]
         for _ in range(self.rounds):

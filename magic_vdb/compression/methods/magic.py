@@ -1,12 +1,16 @@
 """`magic`: spend the budget where queries look (Yuan, Liu, Fan and Li, arXiv 2609.21018)."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from magic_vdb.compression.batch import Array, Batch, gather, unit
 from magic_vdb.compression.method import Method, QueryTokens
 from magic_vdb.compression.transport import demand, farthest_first, sinkhorn
+
+
+class _Pool(NamedTuple):
+    tokens: Array
 
 
 class Magic(Method):
@@ -24,10 +28,13 @@ class Magic(Method):
     target: Literal["balanced", "free"] = "balanced"
     readout: bool = True
 
-    def compress(self, batch: Batch, tokens: QueryTokens) -> Array:
+    def study(self, tokens: QueryTokens) -> _Pool:
+        return _Pool(tokens.pool)
+
+    def compress(self, batch: Batch, pool: _Pool) -> Array:
         if self.source == "uniform":
             return self.transport(batch, batch.real)
-        return self.transport(batch, demand(batch, batch.put(tokens.pool), self.temperature))
+        return self.transport(batch, demand(batch, pool.tokens, self.temperature))
 
     def transport(self, batch: Batch, weight: Array) -> Array:
         """(B, K, D) facets for patches of (B, N) `weight`."""
@@ -38,9 +45,9 @@ class Magic(Method):
 
         facets = gather(patches, farthest_first(patches, real, batch.slots.shape[1]))
         for _ in range(self.rounds):
-            plan = sinkhorn(facets, patches, source, batch.slots, self.entropy, iterations)
-            facets = unit((1 - self.step) * facets + self.step * (plan @ patches))
-        soft = facets * (plan @ batch.lengths[..., None])
+            plan, sums = sinkhorn(facets, patches, source, batch.slots, self.entropy, iterations)
+            facets = unit((1 - self.step) * facets + self.step / sums * (plan @ patches))
+        soft = facets * (plan @ batch.lengths[..., None] / sums)
         if not self.readout:
             return soft
 
