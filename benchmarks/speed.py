@@ -41,9 +41,7 @@ def main(folder: Path) -> None:
     row("vectors a page", lambda size, _: f"{size:,}")
     for name in columns[1030]:
         row(name, lambda _, ms, name=name: f"{ms[name]:.1f}" if name in ms else "")
-    print(
-        f"\nTargets from 768 up: 2x for magic, 1x for fit, 1.8x for two cores. A product runs at {rate / 1e9:.0f} GFLOP/s."
-    )
+    print(f"\nTargets from 768 up: magic 2x, fit 1x, two cores 1.8x. A product runs at {rate / 1e9:.0f} GFLOP/s.")
     for name, (method, keep) in SETUPS.items():
         for way in ("", ", singly"):
             row(f"{name}{way}, against the pooler", lambda _, ms, n=name, w=way: f"{ms['pooler' + w] / ms[n + w]:.2f}x")

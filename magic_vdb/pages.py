@@ -1,5 +1,8 @@
 """What a page may look like, and the clean array that it becomes."""
 
+import struct
+from contextlib import suppress
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -90,4 +93,9 @@ def on_host(page: Any) -> Any:
         return (page.float() if page.is_floating_point() and page.element_size() < 4 else page).numpy()
     if isinstance(page, list | tuple) and page and is_torch_array(page[0]):
         return [on_host(row) for row in page]
+    if type(page) is list and page and type(page[0]) is list and page[0] and type(page[0][0]) is float:
+        # Three times as fast as NumPy, which is left to name the fault in any other list.
+        with suppress(struct.error, TypeError):
+            pack = struct.Struct(f"{len(page[0])}d").pack
+            return np.frombuffer(b"".join(starmap(pack, page))).reshape(len(page), -1)
     return page

@@ -13,6 +13,7 @@ from magic_vdb_milvus.expressions import one_of
 from magic_vdb_milvus.table import Table
 
 HANDLERS: dict[str, Callable[[Call], Any]] = lifecycle.HANDLERS | writes.HANDLERS | search.HANDLERS
+_OF_ROWS = {*writes.HANDLERS, *search.HANDLERS} - {"search_pages"}
 
 
 class EscapedIds:
@@ -41,6 +42,8 @@ class Hook:
 
     async def awaited(self, client: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         await client._get_connection()  # It connects lazily, and only whoever connected can close.
+        if method in _OF_ROWS and self.catalog.passes(args[0] if args else kwargs.get("collection_name", "")):
+            return await getattr(unhooked(client, self.stock_class), method)(*args, **kwargs)
         return await in_thread(partial(self.blocking, client, method, args, kwargs))
 
 

@@ -51,6 +51,16 @@ class Hook:
         return getattr(object.__getattribute__(self, "stock"), name)
 
     async def _awaited(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        stock = getattr(self.stock, method)
+        call = Call(Backend(self.stock), self._catalog, method, by_keyword(stock, args, kwargs))
+        if method not in schema.HANDLERS and self._catalog.passes(call.name):
+            return await stock(**call.args)
+        entry = self._catalog.recent(call.name)
+        if method in search.HANDLERS and entry and entry.collection and not entry.collection.manifest.keep_originals:
+            changes = self._catalog.run(
+                call.name, method, partial(search.in_place, call, entry.collection), writing=False
+            )
+            return await stock(**call.args | changes)
         return await in_thread(partial(self._handle, self.stock, method, args, kwargs))
 
     def _blocking(self, method: str, /, *args: Any, **kwargs: Any) -> Any:

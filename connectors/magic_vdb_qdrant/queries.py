@@ -86,8 +86,7 @@ def scans(request: models.QueryRequest, collection: str, manifest: Manifest) -> 
         wanted = max(wanted, (mmr and mmr.candidates_limit) or 0)
         lookup = None
         if isinstance(nearest, list):
-            rows = multivector(nearest, "the query", (field.dim,))
-            nearest = manifest.for_facets(stage.using or "", rows).tolist()
+            nearest = _for_facets(nearest, stage.using or "", manifest)
         elif manifest.compressor.dimensions:  # Qdrant would give the facets the example's full rows.
             return
         else:
@@ -135,13 +134,22 @@ def for_facets_in_place(request: models.QueryRequest, manifest: Manifest) -> mod
         field, query = stage.using or "", stage.query
         if field not in manifest.fields or not isinstance(query, _WITH_VECTORS):
             return {}
-        if isinstance(nearest := _nearest(stage), list):
-            rows = nearest if _is_blank(nearest) else multivector(nearest, "the query", manifest.dims(field))
+        if isinstance(nearest := _nearest(stage), list) and not _is_blank(nearest):
+            rows = _for_facets(nearest, field, manifest)
             query = models.NearestQuery.model_construct(nearest=rows, mmr=getattr(query, "mmr", None))
-        scored = _each_vector(query, partial(manifest.for_facets, field))
-        return {"query": scored, "params": stage.params or storage.search_params(manifest.storage)}
+        else:
+            query = _each_vector(query, partial(manifest.for_facets, field))
+        return {"query": query, "params": stage.params or storage.search_params(manifest.storage)}
 
     return _rewritten(request, normalise)
+
+
+def _for_facets(tokens: list[Any], field: str, manifest: Manifest) -> Any:
+    """Most queries have unit rows already, and are quicker sent as they came."""
+    rows = multivector(tokens, "the query", manifest.dims(field))
+    scored = manifest.for_facets(field, rows)
+    is_same = isinstance(tokens[0], list) and scored.shape == rows.shape and np.abs(scored - rows).max() < 1e-6
+    return tokens if is_same else scored.tolist()
 
 
 def _rewritten(stage: Stage, changes: Callable[[Any, Path], dict[str, Any]], path: Path = ()) -> Stage:
@@ -166,6 +174,6 @@ def _each_vector(value: Any, change: Callable[[Matrix], Matrix]) -> Any:
     """A query of any kind, with each vector in it changed."""
     if isinstance(value, BaseModel):
         return value.model_copy(update={name: _each_vector(part, change) for name, part in value})
-    if isinstance(value, np.ndarray) or (isinstance(value, list) and value and isinstance(value[0], float)):
+    if isinstance(value, list) and value and isinstance(value[0], float):
         return change(np.asarray(value, np.float32)).tolist()
     return [_each_vector(part, change) for part in value] if isinstance(value, list) else value

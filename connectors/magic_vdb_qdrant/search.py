@@ -41,24 +41,33 @@ def _through_facets(call: Call) -> Any | None:
     collection = call.collection(writing=False)
     if collection is None:
         return None
-    call.catalog.counters.add("searches")
-    batch = call.method == "query_batch_points"
-    requests = call.args["requests"] if batch else [queries.from_arguments(call.args)]
     manifest = collection.manifest
-    if manifest.keep_originals:
-        scans = [queries.scans(request, collection.name, manifest) for request in requests]
-        groupable = filters.is_copied(call.args.get("group_by", ""), manifest.skip_payload)
-        if not (any(scans) and groupable and (shortlist := collection.shortlist(call.store(collection)))):
-            call.catalog.counters.add("searches_fell_back", any(scans))
-            return None
-        stages = _TwoStages(call, collection, shortlist)
-        if call.method == "query_points_groups":
-            return stages.groups(requests[0], scans[0])
-        responses = stages.points(requests, scans)
-    else:
-        name = collection.name if collection.is_held else call.name
-        responses = _send(call, name, [queries.for_facets_in_place(request, manifest) for request in requests])
-    return responses if batch else responses[0]
+    if not manifest.keep_originals:
+        return call.forward(**in_place(call, collection))
+    call.catalog.counters.add("searches")
+    requests = _requests(call)
+    scans = [queries.scans(request, collection.name, manifest) for request in requests]
+    groupable = filters.is_copied(call.args.get("group_by", ""), manifest.skip_payload)
+    if not (any(scans) and groupable and (shortlist := collection.shortlist(call.store(collection)))):
+        call.catalog.counters.add("searches_fell_back", any(scans))
+        return None
+    stages = _TwoStages(call, collection, shortlist)
+    if call.method == "query_points_groups":
+        return stages.groups(requests[0], scans[0])
+    responses = stages.points(requests, scans)
+    return responses if call.method == "query_batch_points" else responses[0]
+
+
+def in_place(call: Call, collection: Collection) -> dict[str, Any]:
+    """The arguments to change, for a collection that holds facets alone."""
+    call.catalog.counters.add("searches")
+    requests = [queries.for_facets_in_place(request, collection.manifest) for request in _requests(call)]
+    changes = {"requests": requests} if call.method == "query_batch_points" else queries.as_arguments(requests[0])
+    return changes | {"collection_name": collection.name if collection.is_held else call.name}
+
+
+def _requests(call: Call) -> Sequence[models.QueryRequest]:
+    return list(call.args["requests"]) if call.method == "query_batch_points" else [queries.from_arguments(call.args)]
 
 
 def _send(call: Call, name: str, requests: Sequence[models.QueryRequest]) -> list[Any]:

@@ -58,9 +58,18 @@ class Catalog:
             time.sleep(MAX_AGE / 10)
         return found
 
+    def recent(self, name: str) -> Entry | None:
+        """What is known without asking the server."""
+        entry = self._entries.get(name)
+        return entry if entry and entry.source and time.monotonic() - entry.read_at <= MAX_AGE else None
+
+    def passes(self, name: str) -> bool:
+        """Whether it is known to hold no pages, so that an async client can read and write it without a thread."""
+        return (entry := self.recent(name)) is not None and not entry.holds_pages
+
     def entry(self, server: Server, name: str, *, fresh: bool = False) -> Entry:
-        entry, now = self._entries.get(name), time.monotonic()
-        if entry is None or not entry.source or now - entry.read_at > MAX_AGE or (fresh and entry.holds_pages):
+        entry, now = self.recent(name), time.monotonic()
+        if entry is None or (fresh and entry.holds_pages):
             source = server.resolve(name)
             collection = self._open(server, name, source)
             # Between those two looks, `finalize` may have given the facets the originals' name.
