@@ -33,7 +33,7 @@ def main(folder: Path) -> None:
             seconds = best_times(contenders(joined(data.pages, size, count), calibration))
             columns[size] = {name: 1000 * each / count for name, each in seconds.items()}
         square = np.concatenate(data.pages)[:16_384].reshape(2048, -1)[:1024, :1024].copy()
-        rate = 2 * len(square) ** 3 / best_times({"": lambda: square @ square.T.copy()}, 10)[""]
+        rate = 2 * len(square) ** 3 / best_times({"": lambda: square @ square}, 10)[""]
 
     def row(name: str, value: Callable[[int, dict[str, float]], str]) -> None:
         print(f"| {name} |", *(f"{value(size, ms)} |" for size, ms in columns.items()))

@@ -1,11 +1,16 @@
 """The stock backend, seen as blocking whether or not it is async."""
 
-from typing import Literal
+import threading
+from collections.abc import Callable
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import grpc
 from qdrant_client.http.exceptions import UnexpectedResponse
 
-from magic_vdb.store.bridge import Blocking
+from magic_vdb.store.bridge import Blocking, run_now
+
+_turns: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class Backend(Blocking):
@@ -13,6 +18,13 @@ class Backend(Blocking):
     def transport(self) -> Literal["local", "rest", "grpc"]:
         prefer_grpc = getattr(self.stock, "_prefer_grpc", None)
         return "local" if prefer_grpc is None else "grpc" if prefer_grpc else "rest"
+
+    def in_turn(self, call: Callable[[], Any]) -> Any:
+        """A `run` for a blocking backend. Local mode is not safe for threads, so there they take turns."""
+        if self.transport != "local":
+            return run_now(call)
+        with _turns.setdefault(self.stock, threading.RLock()):
+            return run_now(call)
 
 
 def is_refusal(error: Exception) -> bool:

@@ -1,9 +1,7 @@
 """The `Database` behind `qdrant:LOCATION`."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, Self
 
 import qdrant_client
@@ -23,10 +21,8 @@ _TIMEOUT = 120
 class QdrantDatabase:
     def __init__(self, client: qdrant_client.QdrantClient) -> None:
         self._client = client
-        stock = Hook.unhooked(client)
-        # Local mode is not safe for threads.
-        self._turn = threading.Lock() if Backend(stock).transport == "local" else nullcontext()
-        self.server: Server = QdrantServer(Backend(stock, self._run))
+        self._backend = Backend(Hook.unhooked(client))
+        self.server: Server = QdrantServer(Backend(self._backend.stock, self._run))
 
     @classmethod
     def open(cls, location: str) -> Self:
@@ -76,8 +72,7 @@ class QdrantDatabase:
 
     def _run(self, call: Callable[[], Any]) -> Any:
         try:
-            with self._turn:
-                return call()
+            return self._backend.in_turn(call)
         except Exception as error:
             if is_forbidden(error):
                 raise AccessError(

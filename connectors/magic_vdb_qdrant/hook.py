@@ -65,7 +65,7 @@ class Hook:
 
     def _blocking(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_async or Backend(self.stock).transport == "local":
-            return self._handle(self.stock, method, args, kwargs, run_now)
+            return self._handle(self.stock, method, args, kwargs, Backend(self.stock).in_turn)
         # An async client's uploads block its loop, so, like the stock ones, they use a connection of their own.
         options: dict[str, Any] = {**self._init_options, "check_compatibility": False}
         with closing(qdrant_client.QdrantClient(**options)) as twin:

@@ -22,6 +22,7 @@ PART_ROWS = 4096
 
 _ROW_STEP = 16
 _SLOT_STEP = 2
+_namespaces: dict[type, Any] = {}
 
 
 class Part(NamedTuple):
@@ -70,13 +71,13 @@ class Batch:
         for target, part in zip(np.asarray(padded), parts, strict=True):
             target[: len(part.rows)], target[len(part.rows) :] = part.rows, 0
         patches = padded if on is None else padded.to(on)
-        lengths = array_namespace(patches).sqrt(dot(patches, patches))
+        lengths = namespace(patches).sqrt(dot(patches, patches))
         patches /= (lengths + (lengths == 0))[..., None]
         return cls(patches, lengths, placed(np.arange(slots) < [[part.facets] for part in parts], on), parts, on)
 
     @cached_property
     def xp(self) -> Any:
-        return array_namespace(self.patches)
+        return namespace(self.patches)
 
     @cached_property
     def real(self) -> Array:
@@ -120,6 +121,13 @@ class Batch:
         return unit(members @ self.patches) * (members @ self.lengths[..., None]), total[..., 0] > 0
 
 
+def namespace(array: Array) -> Any:
+    """`array_namespace`, which takes longer than most of a small page's steps, asked once for each type."""
+    if type(array) not in _namespaces:
+        _namespaces[type(array)] = array_namespace(array)
+    return _namespaces[type(array)]
+
+
 def _host_buffer(shape: tuple[int, ...], on: str | None) -> Array:
     if on is None:
         return np.empty(shape, np.float32)
@@ -144,16 +152,16 @@ def to_host(array: Array) -> np.ndarray:
 
 def unit(rows: Array) -> Array:
     """(..., D) rows scaled to length 1. Zero rows stay zero."""
-    xp = array_namespace(rows)
+    xp = namespace(rows)
     return rows / (xp.sqrt(dot(rows, rows)) + 1e-20)[..., None]
 
 
 def dot(left: Array, right: Array) -> Array:
     """Row-by-row dot products of two (..., D) arrays, with no temporary for the products."""
-    return array_namespace(left).einsum("...d,...d->...", left, right)
+    return namespace(left).einsum("...d,...d->...", left, right)
 
 
 def gather(rows: Array, index: Array) -> Array:
     """rows[b, index[b, i]] for (B, N, ...) rows and a (B, I) index."""
-    xp = array_namespace(rows)
+    xp = namespace(rows)
     return rows[xp.arange(rows.shape[0], device=device(rows))[:, None], index]

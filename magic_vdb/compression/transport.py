@@ -1,8 +1,8 @@
 """The steps of MAGIC (Yuan, Liu, Fan and Li, arXiv 2609.21018), on padded batches."""
 
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
-from magic_vdb.compression.batch import Array, Batch
+from magic_vdb.compression.batch import Array, Batch, namespace
 
 SHARPEST_DIRECT = 0.05
 """Down to this temperature, exp(cosine / temperature) stays within e^20 and needs no shift in float32."""
@@ -16,7 +16,7 @@ def farthest_first(rows: Array, real: Array, count: int, gain: Array | None = No
     `rows` is (B, N, D) of unit length and `real` (B, N) is 0 for padding. The first pick has the largest (B, N)
     `gain` or, without one, lies nearest to the mean.
     """
-    xp = array_namespace(rows)
+    xp = namespace(rows)
     pages = xp.arange(rows.shape[0], device=device(rows))
     appeal = (rows @ (real[:, None, :] @ rows).mT)[..., 0] if gain is None else gain
     chosen = [xp.where(real > 0, appeal, -xp.inf).argmax(-1)]
@@ -50,7 +50,7 @@ def sinkhorn(
     Patches send their (B, N) `source` mass, and the facets in `slots` receive equal shares. After one iteration the
     shares have not yet acted, which is transport with a free target.
     """
-    xp = array_namespace(patches)
+    xp = namespace(patches)
     logits = (facets / entropy) @ patches.mT
     source, slots = source[:, None, :], slots[..., None]
     if entropy < SHARPEST_DIRECT:
@@ -68,7 +68,7 @@ def sinkhorn(
 
 
 def _sinkhorn_in_logs(logits: Array, source: Array, slots: Array, iterations: int) -> tuple[Array, Array]:
-    xp = array_namespace(logits)
+    xp = namespace(logits)
 
     def log_sum(values: Array, axis: int) -> Array:
         peak = xp.max(values, axis=axis, keepdims=True)

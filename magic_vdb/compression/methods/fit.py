@@ -2,10 +2,9 @@
 
 from typing import Any, ClassVar, Literal
 
-from array_api_compat import array_namespace
 from pydantic import Field, model_validator
 
-from magic_vdb.compression.batch import Array, Batch, dot, gather
+from magic_vdb.compression.batch import Array, Batch, dot, gather, namespace
 from magic_vdb.compression.method import Method, QueryTokens
 from magic_vdb.compression.methods.magic import Magic
 from magic_vdb.compression.probes import QueryModel, distinctness
@@ -155,7 +154,7 @@ def _scores(batch: Batch, facets: Array, tokens: Array) -> Array:
 
 def _best_patches(tokens: Array, page: Array) -> tuple[Array, Array]:
     """For (T, D) tokens, the (B, T) index of each one's best patch and its score."""
-    xp = array_namespace(page)
+    xp = namespace(page)
     winners, scores = [], []
     for start in range(0, len(tokens), _BLOCK):
         similarity = tokens[start : start + _BLOCK] @ page.mT
