@@ -9,6 +9,7 @@ import numpy as np
 from pymilvus import DataType
 
 from magic_vdb import PageError, SettingsError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.pages import row_lengths
 from magic_vdb.store import STAMP_KEY, Collection, Page, PageId
 from magic_vdb.store.seal import is_sealed
@@ -121,6 +122,7 @@ def _stored(call: Call, store: MilvusStore, pages: Sequence[Page]) -> dict[PageI
 def _completed(layout: Layout, row: Row, partial: bool) -> Row:
     """Facets that took the place of originals have a column for stamps, and issue no ids."""
     primary = layout.table.primary
+    row = {name: value for name, value in row.items() if name != HINTS_KEY or name in layout.table.columns}
     if partial or not layout.manifest.finalized:
         return row
     is_text = layout.table.columns[primary]["type"] == DataType.VARCHAR

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from magic_vdb import SettingsError
 from magic_vdb.store import Manifest
 from magic_vdb.store.storage import Hnsw, Ivf, Storage
 from magic_vdb_milvus import indexes
 from magic_vdb_milvus.backend import Backend
-from magic_vdb_milvus.table import facet_path
+from magic_vdb_milvus.table import facet_path, split_path
 
 _HAS_FLOAT16, _HAS_QUANTIZED_GRAPHS, _HAS_STRUCTS = (2, 4), (2, 5), (2, 6, 4)
 """2.3 accepts a float16 schema, and then crashes on some writes."""
@@ -18,6 +19,9 @@ _VALUES_A_CODE = 4
 
 def settled(backend: Backend, manifest: Manifest) -> Manifest:
     """A struct holds float32 under a graph, so anything else takes a row for each facet."""
+    shares_a_struct = len({split_path(field)[0] for field in manifest.fields}) < len(manifest.fields)
+    if shares_a_struct and (manifest.compressor.per_page or manifest.compressor.method.sizes_itself):
+        raise SettingsError("the fields of one struct need as many facets as each other: use a fixed budget for them")
     is_lite, version = backend.is_lite, backend.version
     has_half = not is_lite and version >= _HAS_FLOAT16
     in_rows = manifest.page_key and version < _HAS_STRUCTS

@@ -10,6 +10,7 @@ from qdrant_client import models
 from qdrant_client.qdrant_remote import QdrantRemote
 
 from magic_vdb import PageError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.store import Collection, PageId
 from magic_vdb.store.faceting import check
 from magic_vdb_qdrant import filters, wire
@@ -87,10 +88,22 @@ def write_points(call: Call, collection: Collection, points: list[Point]) -> Any
 
 def _prepare(call: Call, collection: Collection) -> Write:
     if call.method in _SELECTING:
+        _check_keeps_hints(call, collection)
         return partial(_write_selected, call, collection) if collection.manifest.keep_originals else call.forward
     collection.faceting(call.store(collection))
     points = [checked(call, collection, point) for point in unbatched(call.args["points"])]
     return partial(write_points, call, collection, points) if points else call.forward
+
+
+def _check_keeps_hints(call: Call, collection: Collection) -> None:
+    """Without them, a page's facets could be neither verified nor made again."""
+    drops = {
+        "clear_payload": True,
+        "overwrite_payload": HINTS_KEY not in (call.args.get("payload") or ()),
+        "delete_payload": HINTS_KEY in (call.args.get("keys") or ()),
+    }
+    if drops.get(call.method) and collection.manifest.keep_originals and collection.manifest.compressor.method.needs:
+        raise PageError(call.method, f"would drop {HINTS_KEY!r}, which the facets are made from: name the other keys")
 
 
 def _send(call: Call, collection: Collection, **changes: Any) -> Any:

@@ -49,6 +49,8 @@ class CompressorSettings(Budget):
             page = EncodedPage(clean(page, subject, dim))
         if self.dimensions and self.dimensions > page.vectors.shape[1]:
             raise PageError(subject, f"has dimension {page.vectors.shape[1]}, under dimensions={self.dimensions}")
+        if self.dimensions and not page.vectors[:, : self.dimensions].any(1).all():
+            raise PageError(subject, f"has a row whose first {self.dimensions} values are all zero")
         return page  # type: ignore[no-any-return]
 
 

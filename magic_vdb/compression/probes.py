@@ -30,7 +30,8 @@ class QueryModel(NamedTuple):
 
     @classmethod
     def of(cls, known: QueryTokens, count: int) -> Self:
-        tokens = known.centres[:count]
+        # Without partners there are no coarse centres either, and only all of them together cover the queries.
+        tokens = known.centres[: count if len(known.partners) else None]
         dim = tokens.shape[1]
         asking, misses = _regression(known.centres[: len(known.partners) or count], known.partners)
         whiten = np.linalg.inv(tokens.T @ tokens / len(tokens) + 1.5 / dim * np.eye(dim, dtype=np.float32))
@@ -63,8 +64,8 @@ def _regression(tokens: Matrix, partners: Matrix) -> tuple[Matrix, Matrix]:
     identity, weighted, aside = np.eye(dim, dtype=np.float32), partners.T * weight, tokens - match[:, None] * partners
     shift = np.linalg.solve(weighted @ partners + 0.37 / dim * identity, weighted @ aside)
     drawn = np.searchsorted(np.cumsum(weight)[:-1], np.arange(1, _MISSES + 1) * _GOLDEN % 1)
-    # Doubling the shift undoes the regression's pull to the mean, and did best on train queries.
-    return 1.2 * identity + 1.6 * shift, (aside - partners @ shift)[drawn]
+    # A regression pulls towards the mean, so more than all of the shift did best on train queries.
+    return 1.2 * identity + 1.7 * shift, (aside - partners @ shift)[drawn]
 
 
 def _commonness(tokens: Matrix) -> Matrix:

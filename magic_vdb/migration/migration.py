@@ -225,9 +225,10 @@ class Migration:
         if usable and self._given["calibration"] is None:
             collection = target.with_originals()
             calibration = patiently(collection.calibration, server.store(collection))
-        target = replace(target, options=planning.options(self._given, usable, calibration))
+        target = replace(target, options=planning.options(self._given, usable, calibration, rebuild))
         wanted = patiently(server.settle, planning.manifest(source, target.options))
         planning.check_key(target, source, wanted)
+        patiently(planning.check_sample, target, source, wanted)
         wanted = patiently(planning.balanced, target, source, wanted, usable, self._given["per_page"])
         if stored and (changed := planning.changes(stored, wanted)) and not rebuild:
             raise planning.refuse(name, changed)

@@ -10,21 +10,26 @@ from magic_vdb.errors import MigrationError, SettingsError
 from magic_vdb.migration.target import Target
 from magic_vdb.store import Collection, Counters, Description, HookOptions, Manifest, faceting
 from magic_vdb.store.pipeline import span_size
+from magic_vdb.store.storage import Storage
 
 _OF_HOOKS = ("fields", "page_key", "sequence", "skip_payload", "storage")
 SHAPE = (*_OF_HOOKS, "dimensions")
 """A change to one of these needs another facet collection."""
 
+_CHECKED_ON = 8
 _PRICED_ON = 256
 """The pages on which budgets for each page meet their mean."""
 
 
-def options(given: Mapping[str, Any], stored: Manifest | None, calibration: Calibration | None) -> HookOptions:
+def options(
+    given: Mapping[str, Any], stored: Manifest | None, calibration: Calibration | None, rebuild: bool
+) -> HookOptions:
     """Whatever is None in `given` stays as it is stored. `calibration` is the stored one."""
     asked = {name: value for name, value in given.items() if value is not None and name != "per_page"}
     shape = {name: asked.pop(name) for name in _OF_HOOKS if name in asked}
     if stored:
         shape = {name: getattr(stored, name) for name in _OF_HOOKS} | {"fields": tuple(stored.fields)} | shape
+        shape["storage"] = Storage.named(shape["storage"]).otherwise(stored.storage.precision or "float32")
         # A method that sizes itself has a ceiling at most, and another's budget would be a tight one.
         method = methods.chosen(asked.get("method", stored.compressor.method))
         if (
@@ -36,7 +41,9 @@ def options(given: Mapping[str, Any], stored: Manifest | None, calibration: Cali
         asked.setdefault("dimensions", stored.compressor.dimensions)
         new = asked.setdefault("calibration", calibration)
         same_tokens = new is calibration or new.fingerprint == stored.calibration
-        if asked.get("method", stored.compressor.method.name if same_tokens else None) == stored.compressor.method.name:
+        # A name alone resumes with the stored settings, and rebuilds with today's.
+        resumes = asked.get("method") == stored.compressor.method.label and not rebuild
+        if resumes or ("method" not in asked and same_tokens):
             asked["method"] = stored.compressor.method
     asked["dimensions"] = asked.get("dimensions") or None
     return HookOptions(compressor=Compressor(**asked), **shape)
@@ -62,7 +69,7 @@ def balanced(
 ) -> Manifest:
     """With budgets for each page, if they are `asked` for or, without a word on that, stored."""
     before = stored.compressor if stored and stored.compressor.per_page else None
-    if not (before if asked is None else asked):
+    if not (before and not wanted.compressor.method.sizes_itself if asked is None else asked):
         return wanted
     # A second sample would give a slightly different price, and so count as other settings.
     if before and before.model_copy(update={"per_page": None}) == wanted.compressor:
@@ -86,6 +93,18 @@ def check_key(target: Target, source: Description, wanted: Manifest) -> None:
         store = target.server.store(unbuilt(target, source, wanted))
         if store.count("originals") and not store.sample(1):
             raise SettingsError(f"the rows of {source.name!r} have no integer or string in {list(wanted.page_key)}")
+
+
+def check_sample(target: Target, source: Description, wanted: Manifest) -> None:
+    """Settings that suit none of the first pages, as without hints, would only cost the facets that there are."""
+    if not (wanted.compressor.method.needs or any(field.metric != "cosine" for field in wanted.fields.values())):
+        return
+    store = target.server.store(unbuilt(target, source, wanted))
+    pages = store.read("originals", store.sample(_CHECKED_ON), vectors=True).values()
+    plain = wanted.but(compressor=Compressor().settings, storage=Storage(precision="float32"))
+    causes = [faceting.fault(page, wanted) for page in pages if page.vectors and not faceting.fault(page, plain)]
+    if causes and all(causes):
+        raise SettingsError(f"{source.name!r} was not changed, as each of its first pages {causes[0]}")
 
 
 def changes(stored: Manifest, wanted: Manifest) -> dict[str, tuple[Any, Any]]:

@@ -12,7 +12,7 @@ from magic_vdb.pages import Matrix, as_matrix, row_lengths, unpadded
 from magic_vdb.store.counters import Counters
 from magic_vdb.store.manifest import Manifest
 from magic_vdb.store.protocol import Page, PageId
-from magic_vdb.store.seal import is_whole, sealed
+from magic_vdb.store.seal import is_sealed, sealed
 from magic_vdb.store.stamp import STAMP_KEY, Stamp, same_source, stamp
 
 Difference: TypeAlias = Literal["missing", "extra", "stale", "payload"]
@@ -41,16 +41,21 @@ class Faceting:
 
     def in_place(self, pages: Sequence[Page]) -> list[Page]:
         """The pages with facets in place of their patches, for a collection without originals."""
-        facets = self._compress([_patches_of(page, self.manifest) for page in pages])
+        facets = self._compress([_patches_of(page) for page in pages])
+        for page, made in zip(pages, facets, strict=True):
+            # Those that were facets already may have come from another kind of storage.
+            made |= {
+                name: sealed(rows, self.manifest.storage) for name, rows in page.vectors.items() if name not in made
+            }
         return [
-            replace(page, vectors={**page.vectors, **made}, payload=_without(page.payload, HINTS_KEY))
+            replace(page, vectors=made, payload=_without(page.payload, HINTS_KEY))
             for page, made in zip(pages, facets, strict=True)
         ]
 
     def difference(self, original: Page | None, facets: Page | None) -> Difference | None:
         if original is None or facets is None:
             return None if original is facets else "extra" if facets else "missing"
-        marked = all(is_whole(rows, self.manifest.storage) for rows in facets.vectors.values())
+        marked = all(map(is_sealed, facets.vectors.values()))
         whole = marked and facets.vectors.keys() == original.vectors.keys() and facets.rows == original.rows
         if not (whole and _if_made_from(facets, self._stamp(original))):
             return "stale"
@@ -76,26 +81,27 @@ class Faceting:
         return facets
 
 
-def source(page: Page, field: str, manifest: Manifest) -> EncodedPage:
+def source(page: Page, field: str, manifest: Manifest, subject: str = "a page") -> EncodedPage:
     """What the compressor is given."""
     rows = manifest.fields[field].as_scored(page.vectors[field])
-    return EncodedPage.of(rows, page.payload if manifest.compressor.method.needs else {}, f"page {page.id!r}")
+    return EncodedPage.of(rows, page.payload if manifest.compressor.method.needs else {}, subject)
 
 
 def check(page: Page, manifest: Manifest, subject: str, *, whole: bool = True) -> None:
     """Raise `PageError` if a page of clean arrays can have no facets. Unless it is `whole`, more of it is stored."""
-    patches = _patches_of(page, manifest).vectors
+    patches = _patches_of(page).vectors
     if manifest.keep_originals and len(patches) < len(page.vectors):
         raise PageError(subject, "is already facets, which only keep_originals=False stores unharmed")
+    for name, rows in page.vectors.items():
+        if rows.shape[1] != (dim := manifest.fields[name].dim if name in patches else manifest.width(name)):
+            raise PageError(subject, f"has dimension {rows.shape[1]}, expected {dim}")
     for name, rows in patches.items():
         field = manifest.fields[name]
-        if rows.shape[1] != field.dim:
-            raise PageError(subject, f"has dimension {rows.shape[1]}, expected {field.dim}")
         longest = row_lengths(rows).max() if manifest.storage.is_half and field.metric != "cosine" else 1
         if longest > _LONGEST_HALF or (whole and longest < _SHORTEST_HALF):
             raise PageError(subject, f"has rows of length {longest:.2g}, past float16's range: use storage='float32'")
-        if whole and manifest.compressor.method.needs:
-            manifest.compressor.checked(EncodedPage.of(rows, page.payload, subject), subject, None)
+        if whole and (manifest.compressor.method.needs or manifest.compressor.dimensions):
+            manifest.compressor.checked(source(page, name, manifest, subject), subject, None)
 
 
 def fault(page: Page, manifest: Manifest) -> str | None:
@@ -114,9 +120,9 @@ def same_json(left: Any, right: Any) -> bool:
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
 
 
-def _patches_of(page: Page, manifest: Manifest) -> Page:
+def _patches_of(page: Page) -> Page:
     """Without the fields that hold facets already."""
-    return replace(page, vectors={name: rows for name, rows in page.vectors.items() if not manifest.is_facets(rows)})
+    return replace(page, vectors={name: rows for name, rows in page.vectors.items() if not is_sealed(rows)})
 
 
 def _without(payload: Mapping[str, Any], *keys: str) -> dict[str, Any]:

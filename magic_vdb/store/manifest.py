@@ -7,7 +7,6 @@ from magic_vdb.compression import CompressorSettings
 from magic_vdb.errors import ManifestError, SettingsError
 from magic_vdb.pages import Matrix, normalised, truncated
 from magic_vdb.settings import Settings
-from magic_vdb.store.seal import is_echoed, is_sealed
 from magic_vdb.store.storage import Storage
 
 VERSION = 3
@@ -72,9 +71,6 @@ class Manifest(Settings):
         """A query's tokens, whose dot products with the facets are this field's scores."""
         return truncated(self.fields[field].as_scored(tokens), self.compressor.dimensions)
 
-    def is_facets(self, rows: Matrix) -> bool:
-        return is_sealed(rows) or (self.storage.precision == "4bit" and not self.keep_originals and is_echoed(rows))
-
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
@@ -98,5 +94,5 @@ class Manifest(Settings):
 def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     """Before version 3, `fit` was plain least squares. New pages' scores must stay on the scale of the stored ones."""
     if stored["version"] < 3 and (method := stored["compressor"]["method"])["name"] == "fit":
-        method.update(tokens=2000, rarity=0, distinct=0, lift=0, excess=1, stride=1)
+        method.update(rarity=0, distinct=0, lift=0, excess=1, stride=1)
     return stored

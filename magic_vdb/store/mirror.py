@@ -15,7 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from magic_vdb.errors import StaleFacetsError
 from magic_vdb.store.faceting import Faceting, fault, same_json
 from magic_vdb.store.protocol import Page, PageId, Store
-from magic_vdb.store.seal import is_whole
+from magic_vdb.store.seal import is_sealed
 from magic_vdb.store.stamp import STAMP_KEY
 
 Result = TypeVar("Result")
@@ -45,8 +45,8 @@ class Mirror:
 
     def change(self, ids: Sequence[PageId], write: Callable[[], Result], *, vectors: bool) -> Result:
         """For a write whose outcome only the database knows. `vectors` says whether it can touch compressed fields."""
-        reads_hints = self._faceting.manifest.compressor.method.needs
-        return self._write_then(self.refresh if vectors or reads_hints else self._copy_payloads, ids, write)
+        of_payloads = self._recheck if self._faceting.manifest.compressor.method.needs else self._copy_payloads
+        return self._write_then(self.refresh if vectors else of_payloads, ids, write)
 
     def follow(self, ids: Sequence[PageId], likely: Mapping[PageId, Page]) -> None:
         """After a write that must not be repeated. `likely` is what some of the pages should now hold."""
@@ -132,6 +132,12 @@ class Mirror:
         if ours := [page.id for page in held if STAMP_KEY in page.payload]:
             self._store.delete_facets(ours)
 
+    def _recheck(self, ids: Sequence[PageId]) -> None:
+        """A payload may hold hints, so a change to it may call for other facets. Most do not."""
+        for start in range(0, len(ids), _PAGES_AT_ONCE):
+            held = self._store.read("facets", some := ids[start : start + _PAGES_AT_ONCE], vectors=True)
+            self._settle({page: held.get(page) for page in some})
+
     def _copy_payloads(self, ids: Sequence[PageId]) -> None:
         """Patch the copies without reading any vectors. What a patch cannot mend is made again in full."""
         patches: dict[str, list[PageId]] = defaultdict(list)
@@ -160,7 +166,6 @@ class Mirror:
         """A bad page gets no facets. It then joins every search's candidates."""
         pages, manifest = self._store.read("originals", ids, vectors=True).values(), self._faceting.manifest
         # A writer that was slower than `finalize` reads facets here, and must neither compress nor delete them.
-        stamped = (rows for page in pages if STAMP_KEY in page.payload for rows in page.vectors.values())
-        if any(is_whole(rows, manifest.storage) for rows in stamped):
+        if any(STAMP_KEY in page.payload and any(map(is_sealed, page.vectors.values())) for page in pages):
             raise StaleFacetsError(ids, "the collection has been finalized")
         return {page.id: page for page in pages if not fault(page, manifest)}

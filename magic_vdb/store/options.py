@@ -103,7 +103,9 @@ class HookOptions(Settings):
     def _storage(self, width: int) -> Storage:
         storage = self.storage.otherwise("float32") if width < LEAST_WIDTH else self.storage
         if width < LEAST_WIDTH and storage.precision != "float32":
-            raise SettingsError(f"{storage.precision} storage needs at least {LEAST_WIDTH} dimensions, got {width}")
+            raise SettingsError(
+                f"{storage.precision} storage needs {LEAST_WIDTH} dimensions, so {width} need storage float32"
+            )
         return storage
 
     def _names(self, path: str) -> bool:

@@ -4,7 +4,8 @@ Without originals, a program reads facets and may write them back: under another
 another collection. Only the numbers travel, so the mark is in them. The lowest bits of the first 32 values hold a
 checksum of the rest, which moves each of them by one rounding step at most.
 
-No such bits survive 4-bit storage. There the mark is an echo: the first facet comes again last, which changes no score.
+No such bits survive 4-bit storage. There the mark is an echo: the first facet comes again last, at half its length.
+Only a token that matches no facet at all can notice it.
 """
 
 import zlib
@@ -21,9 +22,12 @@ _HALF_SHIFT = 13
 
 
 def sealed(facets: Matrix, storage: Storage) -> Matrix:
+    """Facets that have another storage's mark lose it."""
+    facets = facets[:-1] if _is_echoed(facets) else facets
     if storage.precision == "4bit":
-        others = facets[(facets != facets[0]).any(1)]
-        return np.concatenate([facets[:1], others, facets[:1]])
+        if len(np.unique(facets[0])) <= _BITS // 2:  # Far less than 4 bits will round away.
+            facets = facets + np.linspace(0, 1e-4 * np.abs(facets[0]).max(), facets.shape[1], dtype=np.float32)
+        return np.concatenate([facets, facets[:1] / 2])
     values = facets.astype("<f4", order="C").reshape(-1)
     if storage.is_half:
         values = values.clip(_HALF.min, _HALF.max).astype("<f2").astype("<f4") + 0  # Adding 0 turns -0 into 0.
@@ -35,25 +39,17 @@ def sealed(facets: Matrix, storage: Storage) -> Matrix:
 
 
 def is_sealed(rows: Matrix) -> bool:
-    """By a checksum, which an ordinary page passes once in 2^32."""
+    """An ordinary page passes once in 2^32."""
     words = np.ascontiguousarray(rows, "<f4").view("<u4").reshape(-1)
     is_half = len(words) >= _BITS and not (words[:_BITS] % 2**_HALF_SHIFT).any()
     heads = (_sealed_head(words, shift) for shift in (_HALF_SHIFT, 0)[not is_half :])
-    return any(np.array_equal(head, words[: len(head)]) for head in heads)
+    return _is_echoed(rows) or any(np.array_equal(head, words[: len(head)]) for head in heads)
 
 
-def is_whole(facets: Matrix, storage: Storage) -> bool:
-    """Whether what is known to be facets still has its mark."""
-    return _ends_alike(facets) if storage.precision == "4bit" else is_sealed(facets)
-
-
-def is_echoed(rows: Matrix) -> bool:
-    """A blank page also ends as it begins, but repeats its first row elsewhere too."""
-    return _ends_alike(rows) and not (rows[1:-1] == rows[0]).all(1).any()
-
-
-def _ends_alike(rows: Matrix) -> bool:
-    return len(rows) > 1 and rows[0].any() and np.array_equal(rows[0], rows[-1])
+def _is_echoed(rows: Matrix) -> bool:
+    """Made-up pages of round numbers may also end in half of their first row, but hold few distinct values."""
+    halved = rows.shape[1] >= _BITS and np.array_equal(rows[0], 2 * rows[-1])
+    return halved and len(np.unique(rows[0])) > _BITS // 2
 
 
 def _sealed_head(words: np.ndarray, lowest: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pymilvus import DataType
 
 from magic_vdb import Compressor, EncodedPage, Hnsw, Ivf, MigrationError, PageError, SettingsError, Storage
 from magic_vdb.evaluation import maxsim
@@ -145,3 +146,50 @@ def test_a_migration_changes_storage_dimensions_and_budgets(site):
     site.migration().finalize()
     site.put(client := site.hooked(), {40: data.page(40)})
     assert site.search(client, data.query(data.page(40)), 1)[0][0] == 40
+
+
+@on("rig-grpc")
+def test_facets_that_are_copied_between_kinds_of_storage_are_never_compressed_again(site):
+    facets = data.page(0)
+    for storage in ("float32", "float16", "4bit", "int8", "float32"):
+        site.reset()
+        site.create(client := site.hooked(Compressor(keep=0.3), storage=storage, keep_originals=False))
+        for _ in range(2):
+            site.put(client, {0: facets})
+            facets = site.facets()[0]
+            assert len(facets) == 12 + (storage == "4bit")
+
+
+@on("rig-grpc", "double-structs")
+def test_a_rebuild_that_no_page_suits_changes_nothing(site):
+    pages = site.filled(site.hooked())
+    with pytest.raises(SettingsError, match=r"was not changed.*no attention"):
+        site.migration(method="prune").migrate(rebuild=True)
+    site.assert_holds(pages, Compressor())
+
+
+@on("rig-grpc")
+def test_payload_edits_keep_the_hints_and_a_rebuild_can_return_to_a_default_variant(site):
+    site.create(client := site.hooked(Compressor(method="rows:columns"), storage="int8"))
+    site.put_hinted(client, {0: EncodedPage(data.page(0), (5, 8))})
+    with pytest.raises(PageError, match="would drop 'magic_hints'"):
+        client.overwrite_payload(site.name, {"a": 1}, [0])
+    client.set_payload(site.name, {"a": 1}, [0])
+    assert client.counters.pages_compressed == 1
+    client.set_payload(site.name, (turned := EncodedPage(data.page(0), (8, 5))).payload(), [0])
+    site.assert_holds({0: turned}, Compressor(method="rows:columns"))
+    site.migration(method="rows", storage="hnsw").migrate(rebuild=True)
+    site.assert_holds({0: turned}, Compressor(method="rows"))
+    assert site.migration().status().settings["storage"] == "int8+hnsw"
+
+
+@on("double-structs")
+def test_a_declared_column_of_hints_outlasts_finalize(site):
+    schema = site.schema().add_field("magic_hints", DataType.JSON)
+    site.schema, schema.enable_dynamic_field = (lambda: schema), False
+    site.create(client := site.hooked(compressor := Compressor(method="rows")))
+    pages = {key: EncodedPage(data.page(key), (5, 8)) for key in range(2)}
+    site.put_hinted(client, {0: pages[0]})
+    site.migration().finalize()
+    site.put_hinted(client, {1: pages[1]})
+    site.assert_holds(pages, compressor)

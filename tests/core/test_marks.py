@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from magic_vdb import Storage
-from magic_vdb.store.seal import is_echoed, is_sealed, sealed
+from magic_vdb.store.seal import is_sealed, sealed
 from magic_vdb.store.stamp import same_source, stamp
 from tests import data
 
@@ -47,8 +47,10 @@ def test_a_half_seal_survives_float16(page):
 
 
 @given(pages)
-def test_an_echo_changes_no_score_and_no_blank_page_has_one(page):
-    marked, tokens = sealed(np.concatenate([page[:50], page[:1]]), NIBBLE), data.query(page)
+def test_an_echo_changes_no_match_and_no_ordinary_page_has_one(page):
+    marked, tokens = sealed(page[:50], NIBBLE), data.query(page[:50])
     np.testing.assert_allclose((tokens @ marked.T).max(1), (tokens @ page[:50].T).max(1), atol=1e-6)
-    assert is_echoed(marked)
-    assert not any(map(is_echoed, [page, page[:1].repeat(9, 0), np.pad(page, ((1, 1), (0, 0)))]))
+    assert is_sealed(marked)
+    assert is_sealed(sealed(np.ones((2, 48), np.float32), NIBBLE))
+    others = page[:1].repeat(9, 0), np.pad(page, ((1, 1), (0, 0))), np.ones((2, 48), np.float32) * [[2], [1]]
+    assert not any(map(is_sealed, others))

@@ -55,7 +55,9 @@ def test_a_collection_is_verified_searched_written_and_rolled_back(version):
 def test_a_manifest_keeps_its_meaning(version):
     opened = Manifest.parse(sample(version)["metadata"][MANIFEST_KEY], "c")
     assert Manifest.parse(opened.text(), "c") == opened.but(version=manifest.VERSION)
-    assert (str(opened.storage), bool(opened.compressor.method.lift)) == (("float32", False), ("float16", True))[version > 2]
+    assert (str(opened.storage), bool(opened.compressor.method.lift)) == (("float32", False), ("float16", True))[
+        version > 2
+    ]
 
 
 def test_a_newer_manifest_is_refused():

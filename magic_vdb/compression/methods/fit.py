@@ -9,7 +9,7 @@ from magic_vdb.compression.method import Method, QueryTokens
 from magic_vdb.compression.methods.magic import Magic
 from magic_vdb.compression.probes import QueryModel, distinctness
 
-_THOROUGH = {"tokens": 4000, "steps": 10, "probes": 2, "rounds": 5, "lift": 0.18}
+_THOROUGH = {"tokens": 4000, "steps": 10, "probes": 2, "rounds": 5, "lift": 0.18, "ridge": 3e-4}
 
 _BLOCK = 512
 _FEWEST_PROBES = 384
@@ -50,11 +50,11 @@ class Fit(Method):
     """Probes' targets rise by what the start lacks, up to this. Least squares would flatten rare, exact matches."""
     excess: float = Field(default=3, gt=0)
     """How much more a score weighs for being too high than too low."""
-    softness: float = Field(default=0.037, ge=1e-4)
+    softness: float = Field(default=0.03, ge=1e-4)
     """The temperature at which facets share a token's error."""
     stride: float = Field(default=0.65, gt=0, le=1)
     """The share of the exact step that is taken. Each facet finds its own as if the others stood still."""
-    ridge: float = Field(default=3e-4, gt=0)
+    ridge: float = Field(default=2e-4, gt=0)
     """The pull towards the start."""
 
     @model_validator(mode="before")
