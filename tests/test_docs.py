@@ -1,0 +1,102 @@
+"""Each page's samples run, in order: its Python, and its `magic-vdb` commands. Its links lead somewhere."""
+
+import re
+import shlex
+from contextlib import closing
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import pymilvus
+import pytest
+import qdrant_client
+from milvus_lite.server_manager import server_manager_instance
+
+from magic_vdb import Calibration, Compressor
+from magic_vdb.compression import methods
+from magic_vdb.documents import queries as query_files
+from magic_vdb.store import Page, open_database
+from tests import data
+from tests.library.conftest import COLBERT, colbert  # noqa: F401
+from tests.library.shell import run
+from tests.qdrant.shapes import multi
+from tests.rigs import qdrant as rig
+
+ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", MANUAL, ids=lambda path: path.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def given():
+    """What the samples take a reader to have."""
+    pages = data.pages(12, dim=128)
+    queries = data.queries(pages, 24)
+    calibration = Calibration.build(queries, pages, model=COLBERT)
+    hinted = {"vectors": data.page(0, 1030, 128), "attention": np.random.default_rng(0).random(1030)}
+    named = {"pages": pages, "queries": queries, "query": queries[0], "texts": ["Camels store fat in their humps."]}
+    return named | hinted | {"calibration": calibration, "compressor": Compressor(calibration)}
+
+
+def lay_out(folder, given, url):
+    (folder / "papers").mkdir()
+    for number, text in enumerate(["Recall is the share of relevant pages found.", "Net debt fell in 2024."]):
+        (folder / "papers" / f"{number}.txt").write_text(text)
+    (folder / "english.csv").write_text("query\n" + "\n".join(query_files.bundled()[at].text for at in range(20)))
+    np.savez(folder / "french.npz", *given["queries"])
+    np.savez(folder / "held-out.npz", *(data.query(given["pages"][at % 12], 100 + at) for at in range(40)))
+    given["calibration"].save(folder / "colbert.safetensors")
+    with closing(qdrant_client.QdrantClient(url, check_compatibility=False)) as stock:
+        stock.create_collection("pages", multi(128))
+        stock.upload_collection("pages", [page.tolist() for page in given["pages"]], ids=range(12), wait=True)
+
+
+@pytest.mark.filterwarnings("ignore:Failed to obtain server version")
+@pytest.mark.usefixtures("colbert")
+@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page)], ids=lambda path: path.name)
+def test_the_samples_run(page, given, tmp_path, monkeypatch):
+    few = query_files.bundled()[::10]
+    monkeypatch.setattr(query_files, "bundled", lambda: few)
+    monkeypatch.chdir(tmp_path)
+    names, variables = dict(given), {}
+    with closing(rig.Engine(tmp_path)) as engine, rig.serve(engine) as address:
+        lay_out(tmp_path, given, url := f"http://127.0.0.1:{address['port']}")
+        names["existing_client"] = qdrant_client.QdrantClient(":memory:")
+        if "search_pages" in page.read_text():
+            with closing(open_database("milvus:pages.db", create=True)) as database:
+                database.create("colpali", "vector", 128)
+                database.write("colpali", [Page(0, {"vector": given["pages"][0]})])
+            names["existing_milvus_client"] = pymilvus.MilvusClient("pages.db")
+        for language, text in blocks(page):
+            text = text.replace("http://localhost:6333", url).replace('"doc_id"', '"page_id"')
+            if language == "python":
+                exec(text, names)
+                continue
+            for words in filter(None, (shlex.split(line, comments=True) for line in text.splitlines())):
+                if words[0] == "magic-vdb":
+                    run(*(Template(word).substitute(variables) for word in words[1:]))
+                elif "=" in words[0]:
+                    variables.update([words[0].split("=", 1)])
+    server_manager_instance.release_server(str(tmp_path / "pages.db"))
+
+
+def test_a_method_takes_one_new_file(tmp_path, monkeypatch, request):
+    [(_, source)] = blocks(ROOT / "docs/architecture.md")
+    (tmp_path / "runs.py").write_text(source)
+    monkeypatch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
+    methods.by_name.cache_clear()
+    request.addfinalizer(methods.by_name.cache_clear)
+    [facets] = Compressor(method="runs").compress([page := data.page(0)])
+    np.testing.assert_allclose(facets, data.unit(page.reshape(4, 10, -1).mean(1)), atol=1e-5)
+
+
+@every_page
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = (page.parent / file).read_text() if file else page.read_text()
+        headings = [re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", target)]
+        assert anchor in ["", *headings], file
