@@ -51,13 +51,11 @@ def main(
         data, pruning = beir.load(folder), folder.name in (attention or ())
         pages = trial.labelled(folder, Model(beir.MODEL, needs=["attention"])).pages if pruning else data.pages
         full, size = data.score(data.pages), np.mean([page.nbytes for page in data.pages])
-        print(
-            f"\n{folder.name}: {full:.1f} at {size:,.0f} bytes\n| setup | keep | bytes | fewer | nDCG@5 | share | ms |"
-        )
+        print(f"\n{folder.name}: {full:.1f} at {size:,.0f} bytes\n| setup | keep | bytes | fewer | nDCG@5 | share |")
         points: dict[str, list[tuple[float, float]]] = {}
         for setup in SETUPS + PRUNING * pruning:
-            scanned, score, ms = measured(setup, data, pages)
-            cells = f"{scanned:,.0f} | {size / scanned:.0f}x | {score:.1f} | {score / full:.1%} | {ms:.1f}"
+            scanned, score = measured(setup, data, pages)
+            cells = f"{scanned:,.0f} | {size / scanned:.0f}x | {score:.1f} | {score / full:.1%}"
             print(f"| {setup.series} | {setup.keep or ''} | {cells} |", flush=True)
             points.setdefault(setup.series, []).append((scanned / 1000, score / full))
         for index, (series, line) in enumerate(points.items()):
@@ -72,8 +70,8 @@ def main(
         figure.savefig(plot, metadata=dict.fromkeys(("Date", "Creator")))
 
 
-def measured(setup: Setup, data: beir.Dataset, pages: list) -> tuple[float, float, float]:
-    """The bytes that a search scans for each page, nDCG@5, and the median milliseconds."""
+def measured(setup: Setup, data: beir.Dataset, pages: list) -> tuple[float, float]:
+    """The bytes that a search scans for each page, and nDCG@5."""
     compressor = Compressor(data.calibration, method=setup.method, keep=setup.keep, dimensions=setup.dimensions)
     compressor = compressor.balanced(data.pages[::5]) if setup.per_page else compressor
     with engine.here() as (server, address):
@@ -85,7 +83,7 @@ def measured(setup: Setup, data: beir.Dataset, pages: list) -> tuple[float, floa
         held = (np.shape(shard.retrieve([key], False, True)[0].vector[""]) for key in range(len(pages)))
         storage = Storage.named(setup.storage).otherwise("float16")
         scanned = np.mean([rows * storage.scanned_bytes(dim) for rows, dim in held])
-        return scanned, *engine.searched(lambda query: client.query_points("pages", query, limit=5).points, data)
+        return scanned, engine.searched(lambda query: client.query_points("pages", query, limit=5).points, data)[0]
 
 
 if __name__ == "__main__":

@@ -98,5 +98,7 @@ def test_a_method_takes_one_new_file(tmp_path, monkeypatch, request):
 def test_links_lead_to_files_and_headings(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = (page.parent / file).read_text() if file else page.read_text()
-        headings = [re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", target)]
+        headings = [
+            re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", target)
+        ]
         assert anchor in ["", *headings], file

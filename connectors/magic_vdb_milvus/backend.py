@@ -27,6 +27,7 @@ _LITE_SCAN_ROWS = 250_000
 """Lite has no cap, and goes through every row for each request."""
 _LITE_UNFLUSHED = 2000
 _TOO_LARGE = re.compile(r"larger than max|exceed|too large|RESOURCE_EXHAUSTED|\bnq\b", re.IGNORECASE)
+_TOO_SLOW = re.compile(r"deadline|rate limit", re.IGNORECASE)
 
 
 @dataclass
@@ -46,10 +47,15 @@ class Backend(Blocking):
         return self._version.startswith("milvus_lite")
 
     @property
+    def chooses_indexes(self) -> bool:
+        """Zilliz Cloud builds its own kind of index, whichever is asked for."""
+        return "zilliz" in self._version.lower()
+
+    @property
     def version(self) -> tuple[int, ...]:
-        """A hosted server may give no number, and is then taken to be recent."""
+        """A hosted server or a development build leaves out some numbers, which are then taken to be the latest."""
         found = re.search(r"\d+(\.\d+)+", self._version)
-        return tuple(map(int, found[0].split("."))) if found else (3,)
+        return (*map(int, found[0].split(".") if found else ()), 99, 99, 99)[:3]
 
     @property
     def _version(self) -> str:
@@ -127,7 +133,7 @@ def in_parts(ask: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[
             results += list(ask(some))
             start += len(some)
         except (MilvusException, grpc.RpcError) as error:
-            if len(some) == 1 or not _TOO_LARGE.search(str(error)):
+            if len(some) == 1 or _TOO_SLOW.search(str(error)) or not _TOO_LARGE.search(str(error)):
                 raise
             size = (len(some) + 1) // 2
     return results

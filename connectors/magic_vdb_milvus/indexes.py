@@ -8,6 +8,7 @@ from pymilvus import MilvusClient
 from magic_vdb_milvus.backend import Backend
 
 MMAP = "mmap.enabled"
+_MAPPABLE = ("FLAT", "IVF_", "HNSW", "SCANN")
 _STATUS = ("field_name", "total_rows", "indexed_rows", "pending_index_rows", "state")
 
 
@@ -30,6 +31,12 @@ def params(settings: Mapping[str, Mapping[str, Any]]) -> Any:
     for field, index in settings.items():
         given.add_index(field, **index)
     return given
+
+
+def mapped(backend: Backend, index: Mapping[str, Any]) -> dict[str, Any]:
+    """Memory-mapped, unless the user has said. Milvus refuses the very key for AUTOINDEX, DISKANN and GPU indexes."""
+    can = str(index.get("index_type")).upper().startswith(_MAPPABLE) and not backend.chooses_indexes
+    return {MMAP: "true", **index} if can else dict(index)
 
 
 def dot_metric(path: str) -> str:

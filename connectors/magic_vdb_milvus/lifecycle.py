@@ -49,7 +49,7 @@ def create_index(call: Call) -> Any:
 
     others = [index for index in asked if index.field_name not in ours]
     if manifest.keep_originals:
-        sent = indexes.params({field: {indexes.MMAP: "true", **index} for field, index in ours.items()})
+        sent = indexes.params({field: indexes.mapped(call.backend, index) for field, index in ours.items()})
     else:
         sent = indexes.params({facet_path(field, manifest): _in_place(field, ours[field], manifest) for field in ours})
         # A write that came before any index had to make one, and to load the collection.

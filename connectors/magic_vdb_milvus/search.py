@@ -71,9 +71,11 @@ def _rewritten(
         matrices = queries or [as_matrix(data, "the query", manifest.dims(field), blank=True)]
         scored = [facets.typed(field, manifest.for_facets(field, query)) for query in matrices]
         tokens = list(map(EmbeddingList, scored) if queries else scored[0])
-        own = params.get("params", {})
+        own = dict(params.get("params", {}))
         if manifest.keep_originals or storage.chooses_index(manifest.storage):
-            own = storage.search_params(manifest.storage, max(ANN_RATIO * wanted, 64))
+            for name, least in storage.search_params(manifest.storage, max(ANN_RATIO * wanted, 64)).items():
+                # The stock client takes it at either level, and refuses two values.
+                own[name] = max(least, int(params.pop(name, 0)), int(own.get(name, 0)))
         return {
             "collection_name": facets.name,
             "data": tokens,

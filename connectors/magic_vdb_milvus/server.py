@@ -169,13 +169,19 @@ class MilvusServer:
         """Milvus cannot load a field without an index, so a mapped scan stands in. It is offline meanwhile."""
         now = self.placement(collection)
         if placement is None:
-            placement = {field: _parked(field, index) for field, index in now.items()}
+            placement = {field: indexes.mapped(self.backend, _parked(field, index)) for field, index in now.items()}
         if changed := [field for field in placement if placement[field] != now.get(field)]:
             self.backend.release_collection(collection.name)
             for field in changed:
                 if field in now:
                     self.backend.drop_index(collection.name, now[field]["index_name"])
-                indexes.create(self.backend, collection.name, field, placement[field])
+                try:
+                    indexes.create(self.backend, collection.name, field, placement[field])
+                except MilvusException:
+                    if field in now:  # Without any index, the collection could not be loaded again.
+                        indexes.create(self.backend, collection.name, field, now[field])
+                        self.backend.load(collection.name)
+                    raise
         self.backend.load(collection.name)
 
     def lacking(self, collection: Collection) -> list[str]:
@@ -194,7 +200,7 @@ def _parked(field: str, index: Mapping[str, Any]) -> dict[str, Any]:
     """A struct has no FLAT index, so it keeps its own."""
     if "[" not in field:
         index = {"index_name": index["index_name"], "metric_type": index["metric_type"], "index_type": "FLAT"}
-    return {**index, indexes.MMAP: "true"}
+    return {key: value for key, value in index.items() if key != indexes.MMAP}
 
 
 @contextmanager

@@ -26,6 +26,8 @@ def settled(backend: Backend, manifest: Manifest) -> Manifest:
     has_half = not is_lite and version >= _HAS_FLOAT16
     in_rows = manifest.page_key and version < _HAS_STRUCTS
     storage = manifest.storage.otherwise("float16" if has_half and in_rows else "float32")
+    if backend.chooses_indexes and chooses_index(storage):
+        raise storage.refused("Zilliz Cloud, which picks its own indexes,", "use float16 or float32")
     if storage.precision in ("4bit", "binary"):
         raise storage.refused("magic-vdb on Milvus", "use int8 or pq")
     if (is_lite and storage.precision == "pq") or (storage.precision == "float16" and not has_half):

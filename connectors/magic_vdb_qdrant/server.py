@@ -46,7 +46,7 @@ class QdrantServer:
         return [found.name for found in self.backend.get_collections().collections]
 
     def is_empty(self, name: str) -> bool:
-        return not self.backend.count(name).count
+        return not self.backend.scroll(name, limit=1, with_payload=False)[0]
 
     def drop(self, name: str) -> None:
         self.backend.delete_collection(name, timeout=self.timeout)

@@ -63,8 +63,7 @@ class QdrantStore:
         self, side: Side, condition: models.Filter | None, offset: PageId | None = None
     ) -> Iterator[list[PageId]]:
         """The ids that pass a filter, in ascending runs, of which there is at least one."""
-        strict = self.collection.source.schema.config.strict_mode_config
-        allowed = strict.max_query_limit if strict and strict.enabled else None
+        allowed = self._strict("max_query_limit")
         while True:
             records, offset = self.backend.scroll(
                 self.name(side),
@@ -79,7 +78,9 @@ class QdrantStore:
                 return
 
     def count(self, side: Side) -> int:
-        return int(self.backend.count(self.name(side), exact=True, shard_key_selector=self.shard).count)
+        """Strict mode may forbid an exact count. Without a filter, the other is off only while segments merge."""
+        exact = self._strict("search_allow_exact") is not False
+        return int(self.backend.count(self.name(side), exact=exact, shard_key_selector=self.shard).count)
 
     def write_facets(self, pages: Sequence[Page]) -> None:
         by_shard: dict[Hashable, list[Point]] = defaultdict(list)
@@ -103,6 +104,10 @@ class QdrantStore:
 
     def read_calibration(self, fingerprint: str) -> bytes | None:
         return calibrations.read(self.backend, self.collection.first_name, fingerprint)
+
+    def _strict(self, rule: str) -> Any:
+        strict = self.collection.source.schema.config.strict_mode_config
+        return getattr(strict, rule) if strict and strict.enabled else None
 
     def _write(self, method: str, shard: Any = None, **arguments: Any) -> None:
         getattr(self.backend, method)(

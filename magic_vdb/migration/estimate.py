@@ -51,7 +51,7 @@ def estimate(target: Target, collection: Collection, rate: float | None) -> Esti
     compress = time.perf_counter() - started - read
 
     scale = rows / max(1, sum(page.rows for page in sample))
-    before, after = Size.of(sample, scale), Size.of(list(made), scale, manifest.storage)
+    before, after = Size.of(sample, scale), Size.of(list(made), scale, manifest)
     pages = round(len(sample) * scale)
     layout = f"a row for each patch, by {', '.join(manifest.page_key)}" if manifest.page_key else "a row for each page"
     return Estimate(
@@ -80,10 +80,11 @@ class Size:
     bytes: int
 
     @classmethod
-    def of(cls, sample: list[Page], scale: float, storage: Storage = _FULL) -> "Size":
+    def of(cls, sample: list[Page], scale: float, facets_of: Manifest | None = None) -> "Size":
+        storage, layout = (facets_of.storage, facets_of.layout) if facets_of else (_FULL, "")
         matrices = [rows for page in sample for rows in page.vectors.values()]
         scanned = sum(len(rows) * storage.scanned_bytes(rows.shape[1]) for rows in matrices)
-        stored = sum(len(rows) * storage.stored_bytes(rows.shape[1]) for rows in matrices)
+        stored = sum(len(rows) * storage.stored_bytes(rows.shape[1], layout) for rows in matrices)
         payloads = sum(len(json.dumps(page.payload, default=str)) for page in sample)
         return cls(*(round(scale * size) for size in (sum(map(len, matrices)), scanned, stored + payloads)))
 

@@ -77,5 +77,5 @@ def _holding(collection: Collection, store: Store, side: Side) -> Holding:
         pages = len(ids) + sum(len(span.ids) for span in spans) if many_rows else store.count(side)
         sample = list(store.read(side, ids, vectors=True).values())
         scale = pages / max(1, len(sample))
-    held = Size.of(sample, scale) if side == "originals" else Size.of(sample, scale, collection.manifest.storage)
+    held = Size.of(sample, scale, collection.manifest if side == "facets" else None)
     return Holding(round(len(sample) * scale), held.vectors, held.bytes)

@@ -253,3 +253,12 @@ def test_a_bad_query_is_named(site, query, cause):
     filled(client, 3)
     with pytest.raises(PageError, match=f"the query has {cause}"):
         client.query_points("c", query)
+
+
+@on("rest")
+def test_strict_mode_without_exact_counts_still_uses_the_facets(site):
+    strict = m.StrictModeConfig(enabled=True, search_allow_exact=False)
+    (client := site.hooked()).create_collection("c", multi(), strict_mode_config=strict)
+    client.upsert("c", points(pages := data.pages(4)))
+    assert client.query_points("c", data.query(pages[2])).points[0].id == 2
+    assert client.counters.searches_fell_back == 0

@@ -77,6 +77,7 @@ class Double(MilvusServicer):
             return super().CreateIndex(request, context)
         params, indexes = pairs(request.extra_params), self._indexes(request, context)
         require(params["index_type"] in ("HNSW", "AUTOINDEX"), "a struct's vectors take HNSW")
+        require(params["index_type"] == "HNSW" or "mmap.enabled" not in params, "only metric type can be passed")
         require(params["metric_type"].startswith("MAX_SIM"), "an embedding list needs a MAX_SIM metric")
         require(request.field_name not in indexes, "at most one index is allowed for each field")
         index = {"name": request.index_name or request.field_name, "params": params}

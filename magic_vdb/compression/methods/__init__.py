@@ -20,6 +20,8 @@ def by_name() -> dict[str, type[Method]]:
 
 def chosen(given: Any) -> Any:
     """A method from its stored settings, from its name, or from NAME:VARIANT, as in "rows:columns"."""
+    if isinstance(given, Method) and by_name().get(given.name) is not type(given):
+        raise SettingsError(f"{type(given).__name__} is not in {__name__}, so no other client could find it by name")
     if not isinstance(given, str | Mapping):
         return given
     name, _, variant = str(given if isinstance(given, str) else given.get("name")).partition(":")

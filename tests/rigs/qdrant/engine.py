@@ -87,6 +87,7 @@ class Engine:
         info.config.params.vectors = request.vectors
         for setting in ("sharding_method", "replication_factor"):
             setattr(info.config.params, setting, getattr(request, setting))
+        info.config.strict_mode_config = request.strict_mode_config
         info.payload_schema = {f: m.PayloadIndexInfo(data_type="keyword", points=0) for f in self.indexes[name]}
         return info
 
@@ -173,6 +174,9 @@ class Engine:
         )
 
     def count(self, name, request):
+        strict = self.created[self._real(name)].strict_mode_config
+        if strict and strict.search_allow_exact is False and request.exact:
+            raise Refused(400, "Bad request: Exact search disabled!")
         ask = edge.CountRequest(True, to_edge.condition(request.filter))
         return m.CountResult(count=sum(shard.count(ask) for _, shard in self._shards(name, request.shard_key)))
 

@@ -1,0 +1,61 @@
+"""What servers allow, by their version and kind."""
+
+import pytest
+from pymilvus import MilvusException
+from pymilvus.client.embedding_list import EmbeddingList
+
+from magic_vdb import Compressor, SettingsError, Storage
+from magic_vdb.store import Manifest, VectorField
+from magic_vdb_milvus import storage
+from magic_vdb_milvus.backend import Backend, Connection, in_parts
+from tests import data
+from tests.contract.conftest import on
+
+HOSTED = "Zilliz Cloud Vector Database(Compatible with Milvus 2.6)"
+
+
+def settled(version, preset=None):
+    fields = {"vector": VectorField(dim=48, metric="dot")}
+    plain = {"keep_originals": True, "compressor": Compressor().settings, "model": None, "calibration": None}
+    manifest = Manifest(fields=fields, page_key=("doc",), storage=Storage.named(preset), **plain)
+    manifest = storage.settled(Backend(None, connection=Connection(version)), manifest)
+    return manifest.storage.precision, manifest.layout
+
+
+def test_the_default_storage_follows_the_version():
+    assert {settled(version) for version in ("v2.4.0", "pkg/v2.5.11", "2.6.3")} == {("float16", "rows")}
+    recent = "v2.6.4", "3.0.5", "2.6-20260404-abc", HOSTED, "unknown"
+    assert {settled(version) for version in recent} == {("float32", "multivector")}
+    with pytest.raises(SettingsError, match="picks its own indexes"):
+        settled(HOSTED, "int8")
+
+
+@on("old-rows", "double-structs", "docker-rows", "docker-structs")
+def test_an_automatic_index_is_made_and_parked(site):
+    path, metric = ("vector", "IP") if site.options else ("patches[emb]", "MAX_SIM_IP")
+    site.add_index = lambda index, _: index.add_index(path, "AUTOINDEX", metric_type=metric)
+    pages = site.filled(client := site.hooked(), 3)
+    site.migration().cutover(park_originals=True)
+    site.migration().rollback()
+    assert site.search(client, data.query(pages[1]), 1)[0][0] == 1
+
+
+@on("double-structs")
+@pytest.mark.parametrize("given", [{"ef": 900}, {"params": {"ef": 900}}])
+def test_a_users_own_beam_is_accepted_at_either_level(site, given):
+    pages = site.filled(client := site.hooked(rerank=False), 3)
+    [hits] = client.search(site.name, [EmbeddingList(data.query(pages[1]))], limit=1, search_params=given)
+    assert hits[0]["doc_id"] == 1
+
+
+@pytest.mark.parametrize("message", ["DEADLINE_EXCEEDED", "rate limit exceeded[rate=1]"])
+def test_a_slow_request_is_not_taken_for_a_large_one(message):
+    asked = []
+
+    def ask(some):
+        asked.append(some)
+        raise MilvusException(message=message)
+
+    with pytest.raises(MilvusException):
+        in_parts(ask, range(8), 8)
+    assert len(asked) == 1
