@@ -28,5 +28,5 @@ Dimensions = Annotated[int | None, Option(min=0, help="Matryoshka models: how ma
 PerPage = Annotated[bool | None, Option(help="Make the budget a mean, spent on the pages that need it most.")]
 StoragePreset = Annotated[
     str | None,
-    Option(help="float32, float16, int8, 4bit, pq or binary, with +hnsw or +ivf for an index. Default: float16."),
+    Option(help="float32, float16, int8, 4bit, pq or binary; may end in +hnsw or +ivf. Default: float16, if it can."),
 ]
