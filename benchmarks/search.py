@@ -15,6 +15,8 @@ from magic_vdb_qdrant import QdrantClient
 from tests.qdrant.shapes import multi
 
 RUNS, RECIPE_DEPTH = 32, 200
+SHALLOW = 50
+"""It kept over 99% on train queries."""
 
 
 def main(folder: Path) -> None:
@@ -69,6 +71,10 @@ def main(folder: Path) -> None:
             store.write_facets(list(collection.faceting(store).derive(pages, {}).values()))
             server.shards["pages__facets"][None].optimize()
             row(label, *engine.searched(lambda q, c=client: c.query_points("pages", q, "page", limit=5).points, data))
+            if compressor.settings.keep == 0.02:
+                quick = QdrantClient(**address, rerank=SHALLOW)
+                found = engine.searched(lambda q, c=quick: c.query_points("pages", q, "page", limit=5).points, data)
+                row(f"{label}, rerank={SHALLOW}", *found)
             assert not client.counters.searches_fell_back
             client.delete_collection("pages")
 

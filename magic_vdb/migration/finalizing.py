@@ -101,5 +101,6 @@ def _carry_over(target: Target, collection: Collection) -> None:
 def _would_lose(name: str, what: list[str]) -> MigrationError:
     return MigrationError(
         f"{name!r} was not finalized, as only its originals hold {what}, which would be lost. "
-        "`migrate --rebuild` copies columns that were added, and with --skip-payload '' those that were skipped"
+        "To copy columns that were added or skipped, as `index` skips text, first run `magic-vdb migrate --rebuild "
+        "--skip-payload ''`"
     )
