@@ -10,7 +10,6 @@ from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
-from ml_dtypes import bfloat16
 from pydantic_core import to_jsonable_python
 from pymilvus import DataType
 
@@ -61,6 +60,8 @@ class Layout:
         """Vectors to write or to search with must have the field's own type."""
         kind = self.table.vectors[self.path(field)]["type"]
         if kind == DataType.BFLOAT16_VECTOR:
+            from ml_dtypes import bfloat16
+
             return rows.astype(bfloat16)
         return rows.astype(np.float16) if kind == DataType.FLOAT16_VECTOR else rows
 

@@ -8,7 +8,7 @@ from magic_vdb.errors import ManifestError
 from magic_vdb.store.counters import Counters
 from magic_vdb.store.coverage import Coverage
 from magic_vdb.store.description import Description
-from magic_vdb.store.faceting import Faceting
+from magic_vdb.store.faceting import Faceting, fault
 from magic_vdb.store.manifest import Manifest, calibration_name, facets_name
 from magic_vdb.store.mirror import Mirror
 from magic_vdb.store.options import HookOptions
@@ -76,7 +76,8 @@ class Collection:
         ids = next((span.ids for span in store.spans("facets", _SPOT_CHECKS)), [])
         originals, facets = (store.read(side, ids, vectors=True) for side in ("originals", "facets"))
         difference = Faceting(self.manifest, partial(self._adopted, store), self._counters).difference
-        found = [difference(originals.get(page), made) for page, made in facets.items()]
+        bad = {page.id for page in originals.values() if fault(page, self.manifest)}
+        found = ["stale" if page in bad else difference(originals.get(page), made) for page, made in facets.items()]
         return bool(found) and all(kind in ("extra", "stale") for kind in found)
 
     def _adopted(self, store: Store) -> Compressor:

@@ -193,3 +193,12 @@ def test_a_declared_column_of_hints_outlasts_finalize(site):
     site.migration().finalize()
     site.put_hinted(client, {1: pages[1]})
     site.assert_holds(pages, compressor)
+
+
+@on("rig-grpc")
+def test_hints_that_were_spoiled_without_the_hook_break_no_search(site):
+    site.create(client := site.hooked(Compressor(method="rows")))
+    site.put_hinted(client, {key: EncodedPage(data.page(key), (5, 8)) for key in range(2)})
+    site.stock.set_payload(site.name, {"magic_hints": "nonsense"}, [0])
+    assert site.search(site.hooked(), data.query(data.page(0)), 1)[0][0] == 0
+    assert [page for page, _ in site.migration().verify().bad] == [0]
