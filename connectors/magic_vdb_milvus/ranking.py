@@ -60,14 +60,14 @@ class Ranking:
     def scores(self, side: Side, ids: Sequence[PageId]) -> dict[PageId, float]:
         """MaxSim over every row of these pages, best first. A page with nothing to score is left out."""
         layout, declared = self.store.layout(side), self.store.collection.manifest.fields[self.field]
-        scores = {}
+        scores, tokens = {}, self._tokens(layout)
         for start in range(0, len(ids), _PAGES_AT_ONCE):
             pages = self.store.rows(side, ids[start : start + _PAGES_AT_ONCE], [split_path(layout.path(self.field))[0]])
             for page, rows in pages.items():
                 held = np.array(layout.vectors(rows, self.field) or [], np.float32).reshape(-1, layout.dim(self.field))
                 if np.isfinite(held).all() and len(held := unpadded(held)):
                     scored = held if layout.holds_facets else declared.as_scored(held)
-                    scores[page] = float(maxsim([self._tokens(layout)], [scored])[0, 0])
+                    scores[page] = float(maxsim([tokens], [scored])[0, 0])
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
     def _search(self, layout: Layout, limit: int) -> list[Any]:

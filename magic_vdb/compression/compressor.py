@@ -39,19 +39,16 @@ class CompressorSettings(Budget):
             return given | {"keep": 1 if sizes_itself else DEFAULT_KEEP}
         return given
 
-    def checked(self, page: Any, subject: str, dim: int | None) -> EncodedPage:
+    def checked(self, given: Any, subject: str, dim: int | None) -> EncodedPage:
         """A page as the method sees it."""
-        if self.method.needs:
-            page = (page if isinstance(page, EncodedPage) else EncodedPage(page)).cleaned(
-                subject, dim, self.method.needs
-            )
-        else:
-            page = EncodedPage(clean(page, subject, dim))
+        page = given if isinstance(given, EncodedPage) else EncodedPage(given)
+        needs = self.method.needs
+        page = page.cleaned(subject, dim, needs) if needs else EncodedPage(clean(page.vectors, subject, dim))
         if self.dimensions and self.dimensions > page.vectors.shape[1]:
             raise PageError(subject, f"has dimension {page.vectors.shape[1]}, under dimensions={self.dimensions}")
         if self.dimensions and not page.vectors[:, : self.dimensions].any(1).all():
             raise PageError(subject, f"has a row whose first {self.dimensions} values are all zero")
-        return page  # type: ignore[no-any-return]
+        return page
 
 
 class Compressor:

@@ -3,6 +3,7 @@
 import fastcluster
 import numpy as np
 
+from magic_vdb.compression.batch import dot
 from magic_vdb.pages import Matrix
 
 _BLOCK = 128
@@ -28,7 +29,7 @@ def merge_costs(points: Matrix) -> np.ndarray:
 
 def _linkage(points: Matrix) -> np.ndarray:
     # With these two columns, one product gives |a|^2 - 2 a.b + |b|^2.
-    squares, ones = np.einsum("nd,nd->n", points, points)[:, None], np.ones((len(points), 1), np.float32)
+    squares, ones = dot(points, points)[:, None], np.ones((len(points), 1), np.float32)
     left, right = np.hstack([-2 * points, squares, ones]), np.hstack([points, ones, squares])
     pairs = np.concatenate(
         [

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from magic_vdb.compression.batch import Part
+from magic_vdb.compression.batch import Part, dot
 from magic_vdb.compression.methods.prune import protected, survivors
 from magic_vdb.compression.methods.ward import Ward
 from magic_vdb.hints import EncodedPage
@@ -64,7 +64,7 @@ class PruneMerge(Ward):
         grid, order = page.grid, np.argsort(-page.attention, kind="stable")
         rank = np.argsort(order)
         pairs = np.hstack([[grid[:, :-1].ravel(), grid[:, 1:].ravel()], [grid[:-1].ravel(), grid[1:].ravel()]])
-        pairs = pairs[:, np.einsum("nd,nd->n", *directions[pairs]) > self.duplicate]
+        pairs = pairs[:, dot(*directions[pairs]) > self.duplicate]
         ranks, safe = np.sort(rank[pairs], axis=0), protected(page)
         for better, worse in order[ranks[:, np.argsort(ranks[0])]].T.tolist():
             if kept[better] and not safe[worse]:
