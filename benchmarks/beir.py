@@ -37,6 +37,15 @@ class Dataset:
     def first(self, pages: int | None) -> "Dataset":
         return Dataset(self.pages[:pages], self.train, self.test)
 
+    def among(self, positions: Iterable[int]) -> "Dataset":
+        """Some of the pages, with the test queries whose relevant pages are all there."""
+        moved = {int(old): new for new, old in enumerate(positions)}
+        kept = [at for at, gains in enumerate(self.test.gains) if gains.keys() <= moved.keys()]
+        gains = [{moved[page]: gain for page, gain in self.test.gains[at].items()} for at in kept]
+        return Dataset(
+            [self.pages[at] for at in moved], self.train, Split([self.test.queries[at] for at in kept], gains)
+        )
+
     def ndcg(self, rankings: Iterable[Sequence[int]]) -> float:
         """nDCG@5 on the test queries, from 0 to 100."""
         return 100 * statistics.mean(ndcg(*pair, k=5) for pair in zip(rankings, self.test.gains, strict=True))
@@ -70,6 +79,13 @@ def with_gap(data: Dataset) -> Dataset:
         for split in (data.train, data.test)
     )
     return Dataset(list(map(shown, data.pages)), *splits)
+
+
+def on_one_subject(data: Dataset, pages: int) -> Dataset:
+    """The pages that are nearest to the first one, by their mean vectors."""
+    means = np.stack([page.mean(0) for page in data.pages])
+    means = normalised(means - means.mean(0))
+    return data.among(np.argsort(-means @ means[0])[:pages])
 
 
 def with_long_pages(data: Dataset) -> Dataset:

@@ -1,50 +1,48 @@
-"""nDCG@5 of facets alone on each BEIR folder's test queries, calibrated on train queries, beside our targets."""
+"""The share of the full nDCG@5 that facets alone keep, on each BEIR folder's test queries."""
 
-from itertools import permutations
 from pathlib import Path
 
 import typer
 
 from benchmarks import beir
 from magic_vdb import Calibration, Compressor
+from magic_vdb.documents import queries
+from magic_vdb.encoders.model import Model
 
 KEEPS = (0.1, 0.05, 0.02, 0.01)
 METHODS = ("ward", "magic", "fit", "fit:thorough")
+MOST_PAGES = 10_000
 
 
-def main(folders: list[Path], gap: bool = True) -> None:
+def main(folders: list[Path]) -> None:
+    """The first folder is also measured with a gap, and the second on one subject."""
     sets = {folder.name: beir.load(folder) for folder in folders}
-    magic = {}
+    sets = {name: data.among(range(min(len(data.pages), MOST_PAGES))) for name, data in sets.items()}
+    first, *others = sets
+    sets[f"{first} with a gap"] = beir.with_gap(sets[first])
+    sets |= {f"{name} on one subject": beir.on_one_subject(sets[name], 1000) for name in others[:1]}
+    bundled = queries.encoded(queries.bundled(), Model(beir.MODEL).queries)
     for name, data in sets.items():
-        full = data.score(data.pages)
-        print(f"\n{name}: the full index scores {full:.1f}, and the calibration chose {data.calibration.method}")
-        scores = table(data, KEEPS, METHODS)
-        magic[name] = scores[0.1, "magic"]
-        for method in METHODS[2:]:
-            print(f"{method} at keep 0.01 less magic at 0.1 (target 0): {scores[0.01, method] - magic[name]:+.1f}")
-            print(f"{method} at keep 0.1 (target 97%): {scores[0.1, method] / full:.1%}")
-    for (name, data), (source, other) in permutations(sets.items(), 2):
-        for method in METHODS[2:]:
-            score = scored(data, other.calibration, 0.02, method)
-            print(f"{name}, {method} at keep 0.02 calibrated on {source}: {score:.1f},", end=" ")
-            print(f"less its own magic at 0.1 (target -2): {score - magic[name]:+.1f}", flush=True)
-    if gap:
-        data = beir.with_gap(sets[folders[0].name])
-        print(f"\n{folders[0].name} with a gap: the full index scores {data.score(data.pages):.1f}")
-        table(data, (0.1, 0.01), METHODS[:3])
+        report(name, data, None if "gap" in name else bundled)
 
 
-def table(data: beir.Dataset, keeps: tuple[float, ...], methods: tuple[str, ...]) -> dict[tuple[float, str], float]:
-    print("| keep |", *(f"{method} |" for method in methods))
-    scores = {}
-    for keep in keeps:
-        scores |= {(keep, method): scored(data, data.calibration, keep, method) for method in methods}
-        print(f"| {keep} |", *(f"{scores[keep, method]:.1f} |" for method in methods), flush=True)
-    return scores
+def report(name: str, data: beir.Dataset, bundled: list | None) -> None:
+    full = data.score(data.pages)
 
+    def share(calibration: Calibration, keep: float, method: str | None = None) -> str:
+        score = data.score(Compressor(calibration, keep=keep, method=method).compress(data.pages))
+        return f"{score:.1f} ({score / full:.1%})"
 
-def scored(data: beir.Dataset, calibration: Calibration, keep: float, method: str) -> float:
-    return data.score(Compressor(calibration, keep=keep, method=method).compress(data.pages))
+    print(
+        f"\n{name}: {len(data.test.queries):,} queries score {full:.1f}, and it chose {data.calibration.method}"
+    )
+    print("| keep |", *(f"{method} |" for method in METHODS))
+    for keep in KEEPS:
+        print(f"| {keep} |", *(f"{share(data.calibration, keep, method)} |" for method in METHODS), flush=True)
+    if bundled:
+        print("on the bundled queries, at keep 0.05:", share(Calibration.build(bundled, data.pages), 0.05))
+    blind = Calibration.build(None, data.pages)
+    print(f"with no queries, {blind.method} at keep 0.1:", share(blind, 0.1), flush=True)
 
 
 if __name__ == "__main__":

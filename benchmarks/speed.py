@@ -19,8 +19,8 @@ from magic_vdb.pages import Matrix
 
 SIZES = {256: 64, 768: 40, 1030: 32, 4096: 4}
 """Vectors a page, and how many such pages."""
-SETUPS = {"magic, keep 0.1": ("magic", 0.1), "fit, keep 0.02": ("fit", 0.02)}
-OTHERS = {"ward": 0.1, "kmeans": 0.1, "fit": 0.1, "fit:thorough": 0.02}
+SETUPS = {"fit, keep 0.02": ("fit", 0.02), "fit, keep 0.1": ("fit", 0.1)}
+OTHERS = {"ward": 0.1, "kmeans": 0.1, "magic": 0.1, "fit:thorough": 0.02}
 HINTED = ("chunk", "rows", "prune", "prune-merge", "prune-merge:text", "prune-merge:charts")
 
 
@@ -32,8 +32,6 @@ def main(folder: Path) -> None:
         for size, count in SIZES.items():
             seconds = best_times(contenders(joined(data.pages, size, count), calibration))
             columns[size] = {name: 1000 * each / count for name, each in seconds.items()}
-        square = np.concatenate(data.pages)[:16_384].reshape(2048, -1)[:1024, :1024].copy()
-        rate = 2 * len(square) ** 3 / best_times({"": lambda: square @ square}, 10)[""]
 
     def row(name: str, value: Callable[[int, dict[str, float]], str]) -> None:
         print(f"| {name} |", *(f"{value(size, ms)} |" for size, ms in columns.items()))
@@ -41,13 +39,11 @@ def main(folder: Path) -> None:
     row("vectors a page", lambda size, _: f"{size:,}")
     for name in columns[1030]:
         row(name, lambda _, ms, name=name: f"{ms[name]:.1f}" if name in ms else "")
-    print(f"\nTargets from 768 up: magic 2x, fit 1x, two cores 1.8x. A product runs at {rate / 1e9:.0f} GFLOP/s.")
-    for name, (method, keep) in SETUPS.items():
+    print("\nTargets from 768 up: 2x at keep 0.02, 1x at keep 0.1, and 1.85x on two cores.")
+    for name in SETUPS:
         for way in ("", ", singly"):
             row(f"{name}{way}, against the pooler", lambda _, ms, n=name, w=way: f"{ms['pooler' + w] / ms[n + w]:.2f}x")
         row(f"{name}, two cores against one", lambda _, ms, n=name: f"{ms[n] / ms[n + ', two cores']:.2f}x")
-        share = partial(product_share, method, keep, calibration.dim, rate)
-        row(f"{name}, share of that rate", lambda size, ms, n=name, share=share: f"{share(size, ms[n]):.0%}")
 
 
 def contenders(pages: list[Matrix], calibration: Calibration) -> dict[str, Callable[[], Any]]:
@@ -76,16 +72,6 @@ def contenders(pages: list[Matrix], calibration: Calibration) -> dict[str, Calla
                 HierarchicalTokenPooler().pool_embeddings, tensors, pool_factor=10
             )
     return runs
-
-
-def product_share(method: str, keep: float, dim: int, rate: float, size: int, ms: float) -> float:
-    """The time that a method's matrix products would take at the machine's rate, as a share of the time it took."""
-    facets, probes = np.ceil(keep * size), max(384, size // 2)
-    pairs = {
-        "magic": size * (1000 + 13 * facets),
-        "fit": size * 1064 + probes * (dim + facets) + facets * (11 * (1000 + probes) + 7 * max(256, 24 * facets)),
-    }
-    return 2 * dim * pairs[method] / rate / (ms / 1000)
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from magic_vdb.calibration.file import Reach
 from magic_vdb.calibration.learning import FEWEST_PAGES, learn_summary
 from magic_vdb.calibration.made_up import made_up_queries
 from magic_vdb.calibration.tokens import PoolRule, choose_tokens
-from magic_vdb.compression import Compressor
+from magic_vdb.compression import Compressor, Fit
 from magic_vdb.compression.compressor import DEFAULT_KEEP
-from magic_vdb.compression.method import QueryTokens
+from magic_vdb.compression.method import Method, QueryTokens
 from magic_vdb.compression.summary import LearnedSummary, PlainSummary
 from magic_vdb.errors import CalibrationError, SettingsError
 from magic_vdb.pages import Matrix, clean, normalised
@@ -34,6 +34,10 @@ MAX_PAGES = 2000
 _MADE_UP_QUERIES = 600
 _MADE_UP_MARGIN = 2
 """Real queries may need so many times the depths that made-up ones do."""
+_FIT_FROM_PAGES = Fit(lift=0)
+"""Made-up tokens cannot tell how well a real one matches its patch, so no target is lifted."""
+_MOST_LEAN = 0.65
+"""The length of the mean patch, above which queries probably lie elsewhere, as in a visual model."""
 _RECALL = 0.99
 _TIGHTER = 5
 _MAX_FILE_BYTES = 2**28
@@ -72,6 +76,11 @@ class Calibration:
         """The positions of the queries that it was built from, even if they were encoded again on other hardware."""
         return signatures.among(signatures.of(queries), self.query_signatures)
 
+    def chosen(self, method: str | Method | None) -> str | Method:
+        """The method that a compressor is to use when it is given this one, or none."""
+        method, is_from_pages = method or self.method, self.reach is not None and not len(self.query_signatures)
+        return _FIT_FROM_PAGES if is_from_pages and method == "fit" else method
+
     def named(self, model: str | None) -> Self:
         return replace(self, model=model)
 
@@ -89,7 +98,7 @@ class Calibration:
 
         Args:
             queries: At least 20 encoded queries, each (tokens, dim). Keep test queries out of them. With None,
-                some are made from the pages, and the method is `ward`.
+                some are made from the pages, and the method is `fit` unless all patches lean one way.
             pages: At least 2 encoded pages, each (patches, dim). The summary needs 32, and gains up to 2,000.
             model: The encoder's name. A collection refuses writes from a calibration of another model.
             pool: How `magic` picks its pool. "activation" and "random" are the paper's ablations.
@@ -105,16 +114,19 @@ class Calibration:
         held = min(_HELD_OUT, len(asked) // 4)
         trial = cls(choose_tokens(asked[held:], sample, pool, rng))
         summary = _learned(np.concatenate(asked[held:]), trial.tokens, sample, rng)
-        facets = {method: Compressor(trial, method=method).compress(sample) for method in _METHODS}
+        methods: dict[str, str | Method] = {name: name for name in _METHODS} | (
+            {} if real else {"fit": _FIT_FROM_PAGES}
+        )
+        facets = {name: Compressor(trial, method=method).compress(sample) for name, method in methods.items()}
         tested = [normalised(query) for query in asked[:held]]
         exact, scores = top(maxsim(tested, sample), 10), {name: maxsim(tested, made) for name, made in facets.items()}
         kept = {method: float(_order_kept(exact, each).mean()) for method, each in scores.items()}
-        # Fitting to made-up tokens helps a text model and harms a visual one, and nothing here tells which this is.
-        best = max(kept, key=kept.__getitem__) if real else "ward"
+        # Made-up queries always favour `fit`, and stand in for real ones only where those lie near the patches.
+        best = max(kept, key=kept.__getitem__) if real else "fit" if _lean(sample) < _MOST_LEAN else "ward"
 
         used = summary or PlainSummary(None)
         summaries = used.of_pages(sample, facets[best], fitted=best == "fit")
-        tight = maxsim(tested, Compressor(trial, method=best, keep=DEFAULT_KEEP / _TIGHTER).compress(sample))
+        tight = maxsim(tested, Compressor(trial, method=methods[best], keep=DEFAULT_KEEP / _TIGHTER).compress(sample))
         margin = 1 if real else _MADE_UP_MARGIN
         reach = Reach(
             pages=len(sample),
@@ -180,6 +192,10 @@ def _draw(
         if values <= 0 and len(drawn) >= least:
             break
     return drawn
+
+
+def _lean(pages: Sequence[Matrix]) -> float:
+    return float(np.linalg.norm(np.mean([normalised(page).mean(0) for page in pages], axis=0)))
 
 
 def order_kept(queries: Sequence[Matrix], pages: Sequence[Matrix], compressors: Sequence[Compressor]) -> np.ndarray:

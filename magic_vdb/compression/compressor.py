@@ -28,8 +28,7 @@ class Calibrated(Protocol):
     @property
     def tokens(self) -> QueryTokens: ...
 
-    @property
-    def method(self) -> str: ...
+    def chosen(self, method: str | Method | None) -> str | Method: ...
 
     @property
     def dim(self) -> int: ...
@@ -96,7 +95,7 @@ class Compressor:
             keep=keep,
             facets=facets,
             per_page=per_page,
-            method=method or (calibration.method if calibration else "ward"),  # type: ignore[arg-type]
+            method=calibration.chosen(method) if calibration else method or "ward",  # type: ignore[arg-type]
             dimensions=dimensions,
         )
         given = {"keep": keep, "facets": facets, "method": method and self.settings.method.label}

@@ -11,16 +11,19 @@ from magic_vdb.pages import Matrix
 _GOLDEN = (5**0.5 - 1) / 2
 _HELD_OUT = 64
 _MISSES = 2048
+_AXES_STEP = 8
 _GROUPS, _GROUP_SIZE = 10, 100
 
 
 class QueryModel(NamedTuple):
-    tokens: Array
-    """(T, D) those to fit."""
+    known: Array
+    """(T + H, D) the tokens to fit, and then those to check on."""
     commonness: Array
-    """(T,) how well each matches other tokens. A common one tells little about a page."""
-    held_out: Array
-    """(H, D)"""
+    """(T,) how well each of the first matches other tokens. A common one tells little about a page."""
+    axes: Array
+    """(D, R) the directions in which tokens vary most."""
+    along_axes: Array
+    """(T + H, R) the known tokens."""
     asking: Array
     """(D, D) from a patch to the token that would ask for it."""
     misses: Array
@@ -29,13 +32,22 @@ class QueryModel(NamedTuple):
     """(D, D) the preconditioner."""
 
     @classmethod
-    def of(cls, known: QueryTokens, count: int) -> Self:
+    def of(cls, given: QueryTokens, count: int, detail: float) -> Self:
         # Without partners there are no coarse centres either, and only all of them together cover the queries.
-        tokens = known.centres[: count if len(known.partners) else None]
+        tokens = given.centres[: count if len(given.partners) else None]
         dim = tokens.shape[1]
-        asking, misses = regression(known.centres[: len(known.partners) or count], known.partners)
+        asking, misses = regression(given.centres[: len(given.partners) or count], given.partners)
         whiten = np.linalg.inv(tokens.T @ tokens / len(tokens) + 1.5 / dim * np.eye(dim, dtype=np.float32))
-        return cls(tokens, _commonness(tokens), known.held_out[:_HELD_OUT], asking, misses, whiten)
+        known, axes = np.concatenate([tokens, given.held_out[:_HELD_OUT]]), _main_axes(tokens, detail)
+        return cls(known, _commonness(tokens), axes, known @ axes, asking, misses, whiten)
+
+    @property
+    def tokens(self) -> Array:
+        return self.known[: len(self.commonness)]
+
+    @property
+    def held_out(self) -> Array:
+        return self.known[len(self.commonness) :]
 
     def probes(self, directions: Array) -> Array:
         """(B, P, D) made-up tokens, one for each of (B, P, D) patches of unit length."""
@@ -66,6 +78,16 @@ def regression(tokens: Matrix, partners: Matrix) -> tuple[Matrix, Matrix]:
     drawn = np.searchsorted(np.cumsum(weight)[:-1], np.arange(1, _MISSES + 1) * _GOLDEN % 1)
     # A regression pulls towards the mean, so more than all of the shift did best on train queries.
     return 1.2 * identity + 1.7 * shift, (aside - partners @ shift)[drawn]
+
+
+def _main_axes(tokens: Matrix, share: float) -> Matrix:
+    """(D, R) the tokens' principal axes: one for their mean, and enough for a `share` of the variance about it."""
+    if share == 1:
+        return np.eye(tokens.shape[1], dtype=np.float32)
+    _, spread, axes = np.linalg.svd(tokens, full_matrices=False)
+    held = np.cumsum(spread[1:] ** 2)
+    count = 2 + int((held < share * held[-1:]).sum())
+    return np.ascontiguousarray(axes[: -(-count // _AXES_STEP) * _AXES_STEP].T)
 
 
 def _commonness(tokens: Matrix) -> Matrix:

@@ -61,8 +61,8 @@ class Hardware(Settings):
         values = _CPU_BATCH_VALUES if self.device in (None, "cpu") else _GPU_BATCH_VALUES
         jobs = []
         for (rows, slots), indices in sorted(by_shape.items(), reverse=True):
-            # A short page costs as much memory as the calibration's tokens do.
-            cost = max(rows, 1024) * max(slots, parts[0].rows.shape[1])
+            # Beside a short page, the calibration's tokens take most of the memory.
+            cost = max(rows, 512) * max(slots, parts[0].rows.shape[1])
             size = max(1, min(values // cost, -(-len(indices) // workers)))
             jobs += [indices[start : start + size] for start in range(0, len(indices), size)]
 

@@ -119,7 +119,11 @@ class Manifest(Settings):
     @classmethod
     def upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
         """Stored fields, as this class takes them."""
-        # Before version 3, `fit` was plain least squares. New pages must stay on the scale of the stored ones.
-        if stored["version"] < 3 and (method := stored["compressor"]["method"])["name"] == "fit":
-            method.update(rarity=0, distinct=0, lift=0, excess=1, stride=1)
+        # `fit` once sought best patches in full, and before version 3 it was plain least squares. New pages must stay
+        # on the scale of the stored ones.
+        if (method := stored["compressor"]["method"])["name"] == "fit" and "detail" not in method:
+            method.update(detail=1, samples=24)
+            method.update(
+                {"rarity": 0, "distinct": 0, "lift": 0, "excess": 1, "stride": 1} if stored["version"] < 3 else {}
+            )
         return stored

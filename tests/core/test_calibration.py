@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from magic_vdb import Calibration, CalibrationError, Compressor, Fit, PageError
+from magic_vdb import Calibration, CalibrationError, Compressor, Fit, PageError, Ward
 from magic_vdb.calibration.tokens import select_pool
 from tests import data
 
@@ -79,3 +79,11 @@ def test_a_bad_file_is_named(calibration, tmp_path, spoil, message):
     (tmp_path / "bad").write_bytes(spoil(calibration.to_bytes()))
     with pytest.raises(CalibrationError, match=f"bad .*{message}"):
         Calibration.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize(("lean", "method"), [(0, Fit(lift=0)), (1.5, Ward())])
+def test_without_queries_fit_is_chosen_unless_all_patches_lean_one_way(lean, method):
+    pages = [data.unit(page + lean * data.page(99, 1)) for page in data.pages(20)]
+    calibration = Calibration.from_bytes(Calibration.build(None, pages).to_bytes())
+    assert Compressor(calibration).settings.method == method
+    assert Compressor(calibration, method=Fit()).settings.method == Fit()

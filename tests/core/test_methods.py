@@ -10,6 +10,9 @@ from scipy.special import softmax
 
 from magic_vdb import Compressor, Fit, KMeans, Magic
 from magic_vdb.compression.batch import Batch, Part, placed
+from magic_vdb.compression.method import QueryTokens
+from magic_vdb.compression.methods import fit
+from magic_vdb.compression.probes import QueryModel
 from magic_vdb.compression.transport import sinkhorn
 from tests import data
 
@@ -101,7 +104,7 @@ def test_fit_lowers_the_score_error_on_tokens_it_never_saw(calibration):
 @pytest.mark.parametrize("spoil", [-1.0, np.nan])
 def test_fit_keeps_its_start_when_fitting_goes_wrong(calibration, monkeypatch, spoil):
     starts = []
-    monkeypatch.setattr(Fit, "_descend", lambda _, batch, start, *rest: starts.append(start) or spoil * start)
+    monkeypatch.setattr(Fit, "_descend", lambda _, start, *rest: starts.append(start) or spoil * start)
     [facets] = Compressor(calibration, method="fit").compress([PAGE])
     np.testing.assert_allclose(facets, starts[0][0, :9], atol=1e-6)
 
@@ -124,3 +127,15 @@ def test_kmeans_is_lloyds_algorithm_on_the_sphere():
         # On unit vectors, SciPy's nearest centre is the one with the largest cosine.
         centres = data.unit(kmeans2(PAGE, centres, iter=1, minit="matrix")[0])
     np.testing.assert_allclose(Compressor(method=KMeans(rounds=3)).compress([PAGE])[0], centres, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [30, 400, 1100])
+def test_fit_finds_the_best_patches_along_the_axes_that_tokens_use(rows):
+    """The tokens lie in 12 of 48 dimensions, so those decide every dot product."""
+    tokens = data.unit(np.random.default_rng(0).standard_normal((300, 12)) @ data.page(1, 12))
+    model, page = QueryModel.of(QueryTokens(tokens, tokens, tokens[:9]), 300, 0.9999), data.page(2, rows)
+    page *= np.linspace(0.5, 1, rows, dtype=np.float32)[:, None]
+    winners, scores = fit._best_patches(Batch.pad([Part(page, 2)], None), model)
+    assert model.axes.shape == (48, 16)
+    np.testing.assert_array_equal(winners[0], (model.known @ page.T).argmax(1))
+    np.testing.assert_allclose(scores[0], (model.known @ page.T).max(1), atol=1e-5)
