@@ -33,9 +33,7 @@ def report(name: str, data: beir.Dataset, bundled: list | None) -> None:
         score = data.score(Compressor(calibration, keep=keep, method=method).compress(data.pages))
         return f"{score:.1f} ({score / full:.1%})"
 
-    print(
-        f"\n{name}: {len(data.test.queries):,} queries score {full:.1f}, and it chose {data.calibration.method}"
-    )
+    print(f"\n{name}: {len(data.test.queries):,} queries score {full:.1f}, and it chose {data.calibration.method}")
     print("| keep |", *(f"{method} |" for method in METHODS))
     for keep in KEEPS:
         print(f"| {keep} |", *(f"{share(data.calibration, keep, method)} |" for method in METHODS), flush=True)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from magic_vdb.calibration import Calibration
     from magic_vdb.compression import Chunk, Compressor, Fit, KMeans, Magic, Prune, PruneMerge, Rows, Ward
     from magic_vdb.connector.monitor import Monitor
+    from magic_vdb.documents.store import Text, TextStore
     from magic_vdb.formats.storage import Hnsw, Ivf, Storage
     from magic_vdb.hints import EncodedPage
     from magic_vdb.migration import Migration
@@ -31,6 +32,7 @@ _LAZY |= dict.fromkeys(
     ("Compressor", "Chunk", "Fit", "KMeans", "Magic", "Prune", "PruneMerge", "Rows", "Ward"), "compression"
 )
 _LAZY |= dict.fromkeys(("Hnsw", "Ivf", "Storage"), "formats.storage") | {"Monitor": "connector.monitor"}
+_LAZY |= dict.fromkeys(("Text", "TextStore"), "documents.store")
 
 __all__ = [
     "AccessError",
@@ -58,6 +60,8 @@ __all__ = [
     "SettingsError",
     "StaleFacetsError",
     "Storage",
+    "Text",
+    "TextStore",
     "VerificationError",
     "Ward",
     "depth",

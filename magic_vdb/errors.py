@@ -72,7 +72,12 @@ class AccessError(MagicError, PermissionError):
 
 
 class MissingExtraError(MagicError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed, or is too old for what was asked of it."""
+
+
+def too_old(package: str, installed: str, least: str, purpose: str = "magic-vdb") -> MissingExtraError:
+    cure = f"pip install '{package}>={least}'"
+    return MissingExtraError(f"{purpose} needs {package} {least} or later, and {installed} is installed. Run: {cure}")
 
 
 @contextmanager

@@ -91,6 +91,8 @@ def on_host(page: Any) -> Any:
     if is_torch_array(page):
         page = page.detach().cpu()
         return (page.float() if page.is_floating_point() and page.element_size() < 4 else page).numpy()
+    if getattr(page, "ndim", 0) == 1 and page.dtype.kind == "O":  # As pandas holds a page: an array for each row.
+        page = list(page)
     if isinstance(page, list | tuple) and page and is_torch_array(page[0]):
         return [on_host(row) for row in page]
     if type(page) is list and page and type(page[0]) is list and page[0] and type(page[0][0]) is float:

@@ -1,20 +1,17 @@
-"""The migration commands, on both embedded databases."""
+"""The migration commands, on each embedded database."""
 
 import json
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 from typer.testing import CliRunner
 
-from magic_vdb import FileError
 from magic_vdb.cli import app
-from magic_vdb.documents import vectors
 from tests import data
 from tests.stored import store
 
 
-@pytest.mark.parametrize("kind", ["qdrant", "milvus"])
+@pytest.mark.parametrize("kind", ["qdrant-edge", "qdrant", "milvus"])
 def test_an_operators_whole_day(kind, tmp_path, calibration):
     address, pages = f"{kind}:{tmp_path}/pages.db", data.pages(9)
     store(address, "c", "page", pages, {"title": "[red]"})
@@ -48,17 +45,3 @@ def test_an_operators_whole_day(kind, tmp_path, calibration):
     assert "--yes" in run("finalize", code=1)
     assert run("verify", "--json")["ok"]
     assert "facets_alone" in run("finalize", "--yes")
-
-
-def test_queries_are_read_from_every_usual_form(tmp_path):
-    queries = data.queries(data.pages(3), 3)
-    np.savez(tmp_path / "a.npz", *queries)
-    np.save(tmp_path / "b.npy", np.stack(queries))
-    save_file({"rows": np.concatenate(queries), "lengths": np.array([6, 6, 6])}, tmp_path / "c.SafeTensors")
-    for path in tmp_path.iterdir():
-        np.testing.assert_array_equal(vectors.read(path), queries)
-    np.savez(tmp_path / "pickled.npz", np.array([{}]))
-    (tmp_path / "empty.npz").touch()
-    for name in ("pickled.npz", "empty.npz", "queries.txt"):
-        with pytest.raises(FileError, match=name):
-            vectors.read(tmp_path / name)

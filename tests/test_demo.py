@@ -9,18 +9,18 @@ from magic_vdb.cli import app, texts
 from magic_vdb.encoders import SentenceTransformersEncoder
 
 
-def test_the_demo_compares_before_and_after():
-    result = CliRunner().invoke(app, ["demo", "--pages", "12", "--json"])
+def test_the_demo_compares_three_searches_of_the_same_pages():
+    result = CliRunner().invoke(app, ["demo", "--pages", "200", "--json"])
     assert result.exit_code == 0, result.output
     report = json.loads(result.stdout)
-    stock, kept, alone = report["rows"]
-    assert (report["pages"], report["queries"] > 40, report["method"]) == (12, True, "fit")
-    # So few pages are searched exactly, and the demo must not claim a saving for that.
-    assert (kept["stages"], kept["vectors"], kept["agreement"]) == ("originals", stock["vectors"], 1)
-    assert stock["scanned_bytes"] == stock["stored_bytes"] == 512 * stock["vectors"] > 512 * 12 * 150
-    assert stock["vectors"] / 10 <= alone["vectors"] <= stock["vectors"] / 10 + 12
-    assert kept["stored_bytes"] == stock["stored_bytes"] + alone["stored_bytes"]
-    assert (alone["stages"], 0.8 < alone["agreement"] < 1) == ("facets", True)
+    exact, recipe, ours = report["rows"]
+    assert (report["pages"], report["passages"]) == (200, 25)
+    assert exact["scanned_bytes"] == exact["memory_bytes"] == exact["stored_bytes"] > 512 * 200 * 180
+    assert recipe["memory_bytes"] == recipe["stored_bytes"] - exact["stored_bytes"] == 200 * 32 * 512
+    assert recipe["agreement"] >= ours["agreement"] > 0.9
+    assert exact["stored_bytes"] / 20 < ours["memory_bytes"] < recipe["memory_bytes"]
+    # What is rescored counts as read.
+    assert ours["scanned_bytes"] > exact["scanned_bytes"] * 10 / 200
 
 
 def test_the_encoder_reads_a_long_page_to_its_end():
@@ -35,7 +35,7 @@ def test_a_folder_is_read_however_its_files_were_saved(tmp_path, encoding):
     (tmp_path / "NOTES.TXT").write_bytes(text.encode(encoding))
     (tmp_path / "empty.md").touch()
     (tmp_path / "photo.png").write_bytes(b"\x89PNG")
-    assert texts.read_pages(tmp_path, 10) == [" ".join(text.split())]
+    assert texts.read_passages(tmp_path, 10) == [" ".join(text.split())]
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ def _intercepting(hooked: Class) -> Class:
 
         return wraps(getattr(hooked, name))(awaited if issubclass(hooked, _Async) else blocking)
 
-    for name in HANDLERS.keys() - {"search_pages"}:
+    for name in (HANDLERS.keys() - {"search_pages"}) & set(dir(hooked)):
         setattr(hooked, name, method(name))
     return hooked
 

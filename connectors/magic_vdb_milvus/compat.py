@@ -1,5 +1,6 @@
-"""Every private name of pymilvus that we use, and each difference between its sync and async clients."""
+"""Every private name of pymilvus that we use, and each difference between its versions or its two clients."""
 
+import inspect
 import logging
 import re
 from collections.abc import Iterator, Mapping
@@ -11,13 +12,35 @@ from typing import Any
 import numpy as np
 import pymilvus
 from pymilvus import DataType
-from pymilvus.client.embedding_list import EmbeddingList
-from pymilvus.client.types import HybridExtraList, LoadState
+from pymilvus.client import types
+from pymilvus.grpc_gen import milvus_pb2
 
+from magic_vdb.errors import too_old
 from magic_vdb_milvus.expressions import one_of
 from magic_vdb_milvus.table import Table
 
 __all__ = ["EmbeddingList"]
+
+VERSION = tuple(map(int, re.findall(r"\d+", pymilvus.__version__)[:3]))
+if VERSION < (2, 6):
+    raise too_old("pymilvus", pymilvus.__version__, "2.6")
+
+HAS_STRUCTS = VERSION >= (2, 6, 5)
+"""The two versions before that have them too, but their async client leaves them out of a description."""
+
+
+def require_structs() -> None:
+    if not HAS_STRUCTS:
+        raise too_old("pymilvus", pymilvus.__version__, "2.6.5", "A struct array")
+
+
+if hasattr(DataType, "STRUCT"):
+    from pymilvus.client.embedding_list import EmbeddingList
+else:
+
+    class EmbeddingList:  # type: ignore[no-redef]
+        def __init__(self, *_: object, **__: object) -> None:
+            require_structs()
 
 
 class EscapedIds:
@@ -41,8 +64,15 @@ def _twin_class(stock_class: type) -> type:
 
 
 async def connect(client: Any) -> None:
-    """The async client connects lazily, and only whoever connected can close."""
-    await client._get_connection()
+    """Later async clients connect lazily, and only whoever connected can close."""
+    if inspect.isawaitable(connecting := client._get_connection()):
+        await connecting
+
+
+def schema(described: Mapping[str, Any], columns: list[Any]) -> pymilvus.CollectionSchema:
+    """From columns as a description gives them. Only later clients find the struct arrays among the others."""
+    plain, structs = ([one for one in columns if ("struct_fields" in one) == wanted] for wanted in (False, True))
+    return pymilvus.CollectionSchema.construct_from_dict({**described, "fields": plain, "struct_fields": structs})
 
 
 def one_partition(stock: Any, partition: str | None) -> Any:
@@ -50,13 +80,20 @@ def one_partition(stock: Any, partition: str | None) -> Any:
     return [partition] if partition and isinstance(stock, pymilvus.AsyncMilvusClient) else partition
 
 
-def is_loaded(reply: Mapping[str, Any]) -> bool:
-    return bool(reply["state"] == LoadState.Loaded)
+def is_loaded(reply: Any) -> bool:
+    """The first async clients reply with the bare state."""
+    return bool((reply["state"] if isinstance(reply, Mapping) else reply) == types.LoadState.Loaded)
+
+
+def require_listing_on_lite() -> None:
+    """Lite writes its replies with the client's own message types, and needs a field that the first ones lack."""
+    if "shards_num" not in milvus_pb2.ShowCollectionsResponse.DESCRIPTOR.fields_by_name:
+        raise too_old("pymilvus", pymilvus.__version__, "2.6.1", "Listing the collections of Milvus Lite")
 
 
 def rows_of(reply: Any) -> list[dict[str, Any]]:
     """The rows of a query, with vectors as arrays. The stock reply decodes cell by cell, which is far slower."""
-    if not isinstance(reply, HybridExtraList) or not reply:
+    if not isinstance(reply, types.HybridExtraList) or not reply:
         return list(reply)
     rows, left = list(list.__iter__(reply)), []
     for column in reply._lazy_field_data:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from magic_vdb.connector.conditions import Condition, Equals, Joined
+
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 """Any other character stands for itself. Lite does not read JSON's escapes for control characters."""
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
@@ -16,6 +18,7 @@ _KEYWORDS = {
     for spell in (str.lower, str.upper)
 } | {"True", "False"}
 _STRUCTURE = re.compile(rf"{_STRING}|\{{\w+\}}|&&|\|\||\w+|\S", re.DOTALL)
+_RELATIONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _JOINTS = {"or": ("or", "OR", "||"), "and": ("and", "AND", "&&")}
 """The one that binds least comes first."""
 
@@ -32,6 +35,29 @@ def all_of(*conditions: str | None) -> str:
     # A lone `key in [...]` must stay bare, as that is the one filter that Lite answers without a scan.
     given = [condition for condition in conditions if condition and condition.strip()]
     return given[0] if len(given) == 1 else " and ".join(f"({condition})" for condition in given)
+
+
+def translated(condition: Condition, always: str, *, is_lite: bool) -> str:
+    """For payloads in dynamic keys. `always` is an expression that every row passes, as Milvus has no `true`."""
+
+    def said(part: Condition, holds: bool) -> str:
+        if isinstance(part, Joined):
+            needs_all = (part.needs != "any") == holds
+            terms = [f"({said(one, holds != (part.needs == 'none'))})" for one in part.parts]
+            return (" and " if needs_all else " or ").join(terms) or (always if needs_all else f"not ({always})")
+        key, value = f"$meta[{literal(part.key)}]", part.value
+        text = literal(value) if isinstance(value, str) else str(value).lower()
+        if isinstance(part, Equals):
+            # Lite looks into a list only by the key's bare name.
+            is_bare = part.key.isascii() and part.key.isidentifier() and part.key.lower() not in _KEYWORDS
+            listing = f" or json_contains({part.key if is_lite else key}, {text})" if is_bare or not is_lite else ""
+            term = f"{key} == {text}{listing}"
+        else:
+            term = f"{key} {_RELATIONS[part.relation]} {text}"
+        # On some servers, a comparison with a missing key is neither true nor false.
+        return term if holds else f"not (exists {key}) or not ({term})"
+
+    return said(condition, True)
 
 
 def names(expression: str | None) -> set[str]:

@@ -81,6 +81,10 @@ class Calibration:
         method, is_from_pages = method or self.method, self.reach is not None and not len(self.query_signatures)
         return _FIT_FROM_PAGES if is_from_pages and method == "fit" else method
 
+    def query_summary(self, query: Any) -> Matrix:
+        """The one vector with which a (tokens, dim) query searches the summaries that this calibration makes."""
+        return (self.summary or PlainSummary(None)).of_query(clean(query, "the query", self.dim))
+
     def named(self, model: str | None) -> Self:
         return replace(self, model=model)
 

@@ -16,6 +16,8 @@ from magic_vdb.cli.options import (
     Device,
     Dimensions,
     Json,
+    Keep,
+    KeepOriginals,
     MethodName,
     ModelName,
     Name,
@@ -30,18 +32,18 @@ commands = typer.Typer()
 
 @commands.command()
 def index(
-    paths: Annotated[list[Path], Argument(help="PDFs, images and text files, or folders of them.")],
+    paths: Annotated[list[Path], Argument(help="PDF, DOCX, HTML, text and image files, or folders of them.")],
     db: Db,
     collection: Name,
     model: ModelName = None,
-    keep: Annotated[float | None, Option(help="The share of vectors to keep. Default: 0.1.")] = None,
+    keep: Keep = None,
     method: MethodName = None,
     dimensions: Dimensions = None,
     per_page: PerPage = None,
     storage: StoragePreset = None,
     calibration: CalibrationFile = None,
     queries: QueryFiles = None,
-    keep_originals: Annotated[bool, Option(help="Keep the full vectors too, for exact scores.")] = True,
+    keep_originals: KeepOriginals = True,
     prune: Annotated[bool, Option("--prune", help="Remove files that are no longer in these folders.")] = False,
     device: Device = None,
     batch_size: BatchSize = 8,
@@ -73,7 +75,7 @@ def index(
                     typer.echo(f"{collection!r} is calibrated already, so --queries has no effect", err=True)
             else:
                 found.require_documents()
-                target = setup.create(database, collection, encoder, list(found.documents), strata)
+                target = setup.create_for_files(database, collection, encoder, list(found.documents), strata)
             result = indexing.index(database, target, encoder, found, prune=prune)
 
     if as_json:
@@ -96,6 +98,7 @@ def search(
     db: Db,
     collection: Name,
     limit: Annotated[int, Option(min=1, max=1000, help="How many pages to show.")] = 5,
+    condition: Annotated[str | None, Option("--filter", help='On the metadata, as JSON: {"year": 2024}.')] = None,
     heatmaps: Annotated[Path | None, Option(help="Visual models: a folder to draw each page's matches into.")] = None,
     reranker: Annotated[str | None, Option(help="A cross-encoder or MonoQwen2-VL, to rescore the top pages.")] = None,
     rerank_depth: Annotated[int, Option(min=1, max=1000, help="How many pages the reranker reads.")] = 50,
@@ -106,24 +109,25 @@ def search(
     """Find pages, with the model that the collection records."""
     with terminal.plain_errors(as_json), terminal.progress() as progress:
         from magic_vdb import SettingsError
+        from magic_vdb.connector import conditions
         from magic_vdb.connector.database import open_database
         from magic_vdb.documents import indexing, searching
         from magic_vdb.encoders import load_reranker
         from magic_vdb.encoders.model import Model
 
-        encoder = Model(model, device, progress=progress)
+        encoder, where = Model(model, device, progress=progress), conditions.parse(condition) if condition else None
         with closing(open_database(db)) as database:
             if (target := indexing.opened(database, collection, encoder)) is None:
                 raise SettingsError(f"there is no collection {collection!r}")
             third = load_reranker(reranker, device=device) if reranker else None
-            answers = searching.search(database, target, encoder, text, limit, heatmaps, third, rerank_depth)
+            answers = searching.search(database, target, encoder, text, limit, heatmaps, third, rerank_depth, where)
     if as_json:
         terminal.print_json({"query": text, "hits": list(map(asdict, answers))})
         return
     for rank, answer in enumerate(answers, 1):
-        where = f"{answer.file}, page {answer.page}" if answer.file else f"page {answer.id}"
+        place = f"{answer.file}, page {answer.page}" if answer.file else f"page {answer.id}"
         reranked = "" if answer.rerank_score is None else f", reranker {answer.rerank_score:.3g}"
-        lines = f"{rank}. {where} (score {answer.score:.2f}{reranked})", answer.snippet, answer.heatmap
+        lines = f"{rank}. {place} (score {answer.score:.2f}{reranked})", answer.snippet, answer.heatmap
         typer.echo("\n   ".join(terminal.printable(line) for line in lines if line))
     if not answers:
         typer.echo("no pages were found")

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Pages = Annotated[list[Path] | None, Option(help="Sample pages: documents, folders, npz or safetensors. Repeatable.")]
+Pages = Annotated[list[Path] | None, Option(help="Sample pages: documents, files of vectors, or folders. Repeatable.")]
 Db = Annotated[str | None, Option(help=f"To take pages from a collection: {DB_HELP}")]
 Name = Annotated[str | None, Option(help="That collection's name.")]
 Sample = Annotated[int, Option(min=2, help="The most pages to take.")]
@@ -62,14 +62,13 @@ def calibrate(
         from magic_vdb import Calibration
         from magic_vdb.documents import samples
         from magic_vdb.documents.queries import read as read_queries
-        from magic_vdb.documents.vectors import SUFFIXES
         from magic_vdb.encoders.model import Model
 
         if output.exists():
             Calibration.load(output)  # Only a calibration is overwritten.
         output.parent.mkdir(parents=True, exist_ok=True)
         encoder, strata = Model(model, device, batch_size, resolution, progress), list(map(read_queries, queries or ()))
-        is_encoded = all(path.suffix.lower() in SUFFIXES for path in pages or ())
+        is_encoded = all(map(samples.holds_vectors, pages or ()))
         found = _pages(encoder, pages, db, collection, field, page_key, sample or (2000 if is_encoded else 100))
         calibration = samples.calibrate(strata, list(found.values()), encoder)
         calibration.save(output)

@@ -131,7 +131,7 @@ def tune(
     collection: Name,
     queries: Queries = None,
     recall: Recall = 0.98,
-    condition: Annotated[str | None, Option("--filter", help="Qdrant's JSON, or a Milvus expression.")] = None,
+    condition: Annotated[str | None, Option("--filter", help="Qdrant's JSON, a Milvus expression, or a dict.")] = None,
     model: Annotated[str | None, Option(help="The model, to encode --queries or else the bundled ones.")] = None,
     rate: Annotated[float | None, Option(help="The most searches to make in a second.")] = None,
     report: Annotated[Path | None, Option(dir_okay=False, help="An HTML file to write.")] = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-DB_HELP = "KIND:LOCATION, such as qdrant:./store, qdrant:http://localhost:6333 or milvus:./pages.db."
+DB_HELP = "KIND:LOCATION, such as qdrant-edge:./store, qdrant:http://localhost:6333 or milvus:./pages.db."
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Db = Annotated[str, Option(help=DB_HELP)]
@@ -17,14 +17,16 @@ Resolution = Annotated[int | None, Option(min=64, max=8192, help="Visual models:
 CalibrationFile = Annotated[Path | None, Option(help="A file from `magic-vdb calibrate`.")]
 QueryFiles = Annotated[
     list[Path] | None,
-    Option(help="Queries to calibrate on: txt, CSV, JSONL, npz or safetensors. Each file gets an equal share."),
+    Option(help="Queries to calibrate on: txt, CSV, JSONL, or vectors. Each file gets an equal share."),
 ]
 PageKey = Annotated[list[str] | None, Option(help="Milvus: the column that names a row's page. Repeatable.")]
 Fields = Annotated[list[str] | None, Option(help="A field that holds pages, where there are several.")]
 
-METHODS_HELP = "fit, magic, ward, kmeans, chunk, rows, prune, prune-merge, or a variant such as rows:columns."
+METHODS_HELP = "fit, magic, ward, kmeans, runs, chunk, rows, prune, prune-merge, or a variant such as rows:columns."
 MethodName = Annotated[str | None, Option(help=f"{METHODS_HELP} Default: the calibration's best, or ward.")]
 Dimensions = Annotated[int | None, Option(min=0, help="Matryoshka models: how many leading dimensions to keep.")]
+Keep = Annotated[float | None, Option(help="The share of vectors to keep. Default: 0.1.")]
+KeepOriginals = Annotated[bool, Option(help="Keep the full vectors too, for exact scores.")]
 PerPage = Annotated[bool | None, Option(help="Make the budget a mean, spent on the pages that need it most.")]
 StoragePreset = Annotated[
     str | None,

@@ -13,6 +13,7 @@ from magic_vdb.connector.options import HookOptions
 from magic_vdb.errors import ManifestError
 from magic_vdb.formats.manifest import Manifest
 from magic_vdb.formats.stored_calibration import calibration_name
+from magic_vdb.search.stages import EXACT, Stages, stages
 
 
 class Calibrations(Protocol):
@@ -50,6 +51,12 @@ class Collection:
     def span_size(self) -> int:
         """How many pages to read at once: 32 at 128 dimensions, and as many bytes at any other."""
         return max(1, min(64, 4096 // sum(field.dim for field in self.manifest.fields.values())))
+
+    def stages(self, wanted: int) -> Stages:
+        """Those of a default search for so many hits."""
+        manifest = self.manifest
+        is_live = not manifest.keep_originals or (manifest.state == "live" and not self.description.outdated)
+        return stages(manifest, self.options.rerank, wanted, self.pages) if is_live else EXACT
 
     def but(self, description: Description, manifest: Manifest) -> "Collection":
         """The same collection at a later time. What it has fetched carries over."""

@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from magic_vdb.connector.collection import Calibrations, Collection
+from magic_vdb.connector.conditions import Condition
 from magic_vdb.connector.description import Description
 from magic_vdb.connector.options import HookOptions
 from magic_vdb.connector.page import Page, PageHit, PageId
 from magic_vdb.errors import MissingExtraError, SettingsError
-from magic_vdb.formats.manifest import Manifest
+from magic_vdb.formats.manifest import Manifest, VectorField
 from magic_vdb.pages import Matrix
 from magic_vdb.search.stages import Stages
 
@@ -57,8 +58,18 @@ class Database(Calibrations, Protocol):
 
     def names(self) -> list[str]: ...
 
-    def create(self, name: str, dims: Mapping[str, int], notes: Mapping[str, str], options: HookOptions | None) -> bool:
-        """Make a collection of cosine fields, compressed if there are options. Of rivals, only one gets True."""
+    def create(
+        self,
+        name: str,
+        fields: Mapping[str, VectorField],
+        notes: Mapping[str, str],
+        options: HookOptions | None,
+        ids: type[int] | type[str] | None = None,
+    ) -> bool:
+        """Make a collection, compressed if there are options. Of rivals, only one gets True.
+
+        `ids` is their type, if pages will bring ids and payload keys of the user's own.
+        """
 
     def drop(self, name: str) -> None: ...
 
@@ -66,6 +77,12 @@ class Database(Calibrations, Protocol):
         """Set one key of a collection's metadata."""
 
     # Pages
+
+    def key(self, collection: Collection, given: int | str) -> PageId:
+        """The id under which it stores the page that a user calls so: the same one, if it can."""
+
+    def find(self, collection: Collection, condition: Condition) -> list[PageId]:
+        """The pages whose payloads meet it."""
 
     def spans(self, collection: Collection, size: int, after: PageId | None = None) -> Iterator[list[PageId]]:
         """Every page's id, `size` at a time, in an order that never changes. Give `read` these lists themselves."""
@@ -90,7 +107,7 @@ class Database(Calibrations, Protocol):
         stages: Stages | None = None,
         condition: Any = None,
     ) -> list[list[PageHit]]:
-        """The best pages for each query, among those that pass a filter in the database's own terms.
+        """The best pages for each query, among those that pass a `Condition` or a filter in the database's own terms.
 
         Without `stages` it searches as a hooked client does. With them it measures: it takes just these stages,
         whatever the manifest's state, and gives no payloads.
@@ -127,8 +144,16 @@ class Database(Calibrations, Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class SearchesInOneRequest(Protocol):
+    """A database that a program in any language can search as we do."""
+
+    def request(self, collection: Collection, field: str, query: Any, limit: int, condition: Any) -> Any:
+        """The JSON body of a search. Without a query, placeholders stand for its vectors."""
+
+
 def open_database(given: Any, *, create: bool = False) -> Database:
-    """From KIND:LOCATION, such as "qdrant:./store" or "milvus:http://localhost:19530", or from a blocking client.
+    """From KIND:LOCATION, such as "qdrant-edge:./store" or "milvus:http://localhost:19530", or from a blocking client.
 
     An entry point names a function from a location or a client to a `Database`, or to None for another's client.
     """

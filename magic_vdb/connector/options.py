@@ -131,6 +131,12 @@ class HookOptions(Settings):
         return storage
 
 
+def method_for(calibration: Calibration | None, storage: Any) -> str | None:
+    """For a command that was given no method: `ward` where the storage rules out the calibration's choice."""
+    is_ruled_out = calibration and calibration.method == "fit" and Storage.named(storage).precision == "binary"
+    return "ward" if is_ruled_out else None
+
+
 def too_short(pages: list[Mapping[str, Any]]) -> set[str]:
     """The fields that have nothing to gain, going by the vectors of some sample pages."""
     rows = {field: max(len(page.get(field, ())) for page in pages) for field in set().union(*pages)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
+from uuid import NAMESPACE_OID, UUID, uuid5
 
 from magic_vdb.formats.stamp import Stamp
 from magic_vdb.pages import Matrix
@@ -12,6 +13,16 @@ PageId: TypeAlias = Any
 
 Difference: TypeAlias = Literal["missing", "extra", "stale", "payload"]
 """How what is stored beside a page can be wrong."""
+
+
+def number_or_uuid(given: int | str) -> PageId:
+    """For a database whose ids are those. Any other becomes a UUID that is always the same."""
+    if isinstance(given, int) and 0 <= given < 2**64:
+        return given
+    try:
+        return str(UUID(str(given)))
+    except ValueError:
+        return str(uuid5(NAMESPACE_OID, ascii(given)))
 
 
 @dataclass(frozen=True)

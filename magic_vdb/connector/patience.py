@@ -16,8 +16,8 @@ log = logging.getLogger("magic_vdb")
 TRIES = 9
 FIRST_PAUSE = 0.25
 """Seconds. It doubles, so the tries span a minute: enough for a server to restart."""
-_LASTING = ValueError, TypeError, LookupError, AttributeError, PermissionError
-"""Bad data, bad settings and a refused credential. Anything else may pass."""
+_LASTING = ValueError, TypeError, LookupError, AttributeError, ImportError, PermissionError
+"""Bad data, bad settings, a missing package and a refused credential. Anything else may pass."""
 
 
 def patient(database: Database) -> Database:

@@ -10,7 +10,8 @@ from typing import Any
 
 from magic_vdb.documents.queries import TEXT, Query
 from magic_vdb.documents.text import Record, named, read_records
-from magic_vdb.errors import FileError, needs_extra
+from magic_vdb.documents.vectors import parquet
+from magic_vdb.errors import FileError
 
 _PAGE_ID = {"id": ("_id", "corpus-id", "id", "doc-id")}
 _QUERY = {"id": ("_id", "query-id", "id"), **TEXT}
@@ -125,17 +126,11 @@ def _id(value: Any, known: Container[str]) -> str:
 
 
 def _rows(files: Sequence[Path], needed: Mapping[str, Sequence[str]], *, images: bool = False) -> Iterator[Record]:
-    with needs_extra("encoders"):
-        import pyarrow
-        from pyarrow.parquet import ParquetFile
     for path in files:
-        try:
-            with ParquetFile(path) as file:
-                columns = [name for name in file.schema_arrow.names if images or name != "image"]
-                for batch in file.iter_batches(16 if images else 4096, columns=columns):
-                    yield from (named(row, needed, str(path)) for row in batch.to_pylist())
-        except pyarrow.ArrowException as error:
-            raise FileError(f"{path} is broken: {error}") from error
+        with parquet.opened(path) as file:
+            columns = [name for name in file.schema_arrow.names if images or name != "image"]
+            for batch in file.iter_batches(16 if images else 4096, columns=columns):
+                yield from (named(row, needed, str(path)) for row in batch.to_pylist())
 
 
 def _contents(files: Sequence[Path], wanted: Any, visual: bool) -> Iterator[Any]:

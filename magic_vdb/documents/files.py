@@ -1,4 +1,4 @@
-"""PDFs, images and text files, as pages of text or of pixels."""
+"""PDFs, images, Word documents, HTML and text files, as pages of text or of pixels."""
 
 import hashlib
 import os
@@ -7,16 +7,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
-from magic_vdb.documents import pdf
+from magic_vdb.documents import pdf, vectors
 from magic_vdb.documents.text import read_text
 from magic_vdb.errors import FileError, needs_extra
 
 IMAGES = ".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif"
 TEXTS = ".txt", ".md", ".rst"
-SUFFIXES = ".pdf", *IMAGES, *TEXTS
+MARKED_UP = ".html", ".htm", ".docx"
+SUFFIXES = ".pdf", *IMAGES, *TEXTS, *MARKED_UP
 
 MAX_BYTES = 2**30
 MAX_TEXT_BYTES = 2**26
@@ -36,6 +38,8 @@ class Sheet:
 
 
 def check_suffix(path: Path) -> None:
+    if path.suffix.lower() in vectors.SUFFIXES:
+        raise FileError(f"{shown(path)} is no document. For a file of vectors, use `magic-vdb import`")
     if path.suffix.lower() not in SUFFIXES:
         raise FileError(f"{shown(path)} must end in one of {', '.join(SUFFIXES)}")
 
@@ -45,7 +49,7 @@ def check(path: Path) -> None:
     check_suffix(path)
     with _opened(path) as file:
         size = os.fstat(file.fileno()).st_size
-    if size > (limit := MAX_TEXT_BYTES if path.suffix.lower() in TEXTS else MAX_BYTES):
+    if size > (limit := MAX_TEXT_BYTES if path.suffix.lower() in (*TEXTS, ".html", ".htm") else MAX_BYTES):
         raise FileError(f"{path} has {size:,} bytes, past the limit of {limit:,}: split it")
 
 
@@ -61,7 +65,7 @@ def sheets(path: Path, resolution: int | None, only: int | None = None, *, cover
     suffix = path.suffix.lower()
     if suffix == ".pdf":
         yield from _pdf(path, resolution, only, coverage)
-    elif suffix in TEXTS:
+    elif suffix in TEXTS + MARKED_UP:
         yield from _text(path, resolution, only)
     elif resolution is None:
         raise FileError(f"{path} is an image, which a text model cannot read")
@@ -146,8 +150,23 @@ def _images(path: Any, resolution: int, only: int | None) -> Iterator[Sheet]:
 def _text(path: Path, resolution: int | None, only: int | None) -> Iterator[Sheet]:
     if resolution is not None:
         raise FileError(f"{path} is text, and a visual model reads pages: print it to a PDF")
-    pages = read_text(path).split("\f")
+    pages = read_text(path).split("\f") if path.suffix.lower() in TEXTS else [_without_markup(path)]
     yield from (Sheet(number, pages[number - 1], coverage=(1, 0)) for number in _numbers(path, len(pages), only))
+
+
+def _without_markup(path: Path) -> str:
+    with needs_extra("encoders"):
+        from bs4 import BeautifulSoup
+        from docx2python import docx2python
+    with _unreadable(path):
+        if path.suffix.lower() != ".docx":
+            return BeautifulSoup(path.read_bytes(), "html.parser").get_text(" ")
+        with ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist() if part.filename.endswith((".xml", ".rels")))
+        if size > MAX_TEXT_BYTES:
+            raise FileError(f"{path} unpacks to {size:,} bytes of text, past the limit of {MAX_TEXT_BYTES:,}: split it")
+        with docx2python(path, duplicate_merged_cells=False) as document:
+            return document.text
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from magic_vdb.documents import files
+from magic_vdb.documents import files, vectors
 from magic_vdb.errors import FileError
 
 
@@ -24,6 +24,8 @@ class Found:
         if not self.documents:
             where, skipped = ", ".join(map(files.shown, self.given)), f" ({self.skips})" * bool(self.skipped)
             none = f"there are no files that end in {', '.join(files.SUFFIXES)} in {where}{skipped}"
+            if any(file for path in self.given for file in vectors.inside(path)):
+                none += ". For files of vectors, use `magic-vdb import`"
             raise FileError("; ".join(self.failed.values()) or none)
 
     @property

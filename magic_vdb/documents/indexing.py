@@ -6,19 +6,21 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.database import Database
-from magic_vdb.connector.page import Page
+from magic_vdb.connector.description import Description
+from magic_vdb.connector.page import Page, PageId
 from magic_vdb.documents import files
 from magic_vdb.documents.folders import Found
 from magic_vdb.documents.passages import encode, passages
 from magic_vdb.documents.shelf import FIELD, PAGES_A_WRITE, Change, Held, Shelf, page_id
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
+from magic_vdb.hints import EncodedPage
 
 TEXT_KEY = "text"
 RESOLUTION_KEY = "page_resolution"
@@ -45,8 +47,12 @@ class Indexed:
 
 def opened(database: Database, name: str, model: Model) -> Collection | None:
     """None if there is no such collection yet."""
-    if (found := database.describe(name)) is None:
-        return None
+    return adopted(found, model) if (found := database.describe(name)) else None
+
+
+def adopted(found: Description, model: Model) -> Collection:
+    """A compressed collection. The model takes on the settings that it records."""
+    name = found.name
     if found.manifest is None:
         raise SettingsError(f"{name!r} has no facets: run `magic-vdb migrate`, or name another collection")
     collection = Collection(found, found.manifest)
@@ -59,16 +65,32 @@ def opened(database: Database, name: str, model: Model) -> Collection | None:
     return collection
 
 
+def check_ours(collection: Collection) -> None:
+    """In any other collection, a page may have vectors that a write of ours would lose."""
+    if list(collection.manifest.fields) != [FIELD]:
+        raise SettingsError(
+            f"{collection.name!r} was not made by `magic-vdb index` or `import`: name another collection"
+        )
+
+
+def as_page(key: PageId, encoded: Any, payload: dict[str, Any]) -> Page:
+    """From what `Model.encode` gave, whose hints go into the payload."""
+    hints = encoded.payload() if isinstance(encoded, EncodedPage) else {}
+    return Page(key, {FIELD: np.asarray(encoded)}, payload | hints)
+
+
 def index(database: Database, collection: Collection, model: Model, found: Found, *, prune: bool = False) -> Indexed:
     """Write each document whose pages are not all there as it now reads. `prune` removes those that are gone."""
-    if list(collection.manifest.fields) != [FIELD]:
-        raise SettingsError(f"{collection.name!r} was not made by `magic-vdb index`: name another collection")
+    check_ours(collection)
     shelf, result = Shelf(database, collection), Indexed(failed=dict(found.failed), skipped=found.skipped)
-    indexer = _Indexer(shelf, model, result)
+    indexer, named = _Indexer(shelf, model, result), {path.resolve() for path in found.given}
     try:
         for done, (path, met) in enumerate(found.documents.items()):
             model.progress("Indexing files", done, len(found.documents))
-            indexer.add(path, met)
+            if model.resolution and path.suffix.lower() in files.MARKED_UP and met not in named:
+                result.skipped[files.shown(met)] = "for text models"
+            else:
+                indexer.add(path, met)
     finally:
         indexer.flush()
     model.progress("Indexing files", len(found.documents), len(found.documents))
@@ -143,12 +165,8 @@ class _Indexer:
             blank += [passage.page for passage in some if passage.content is None]
             some = [passage for passage in some if passage.content is not None]
             for passage, page in zip(some, encode(path, some, self._model), strict=True):
-                payload = {
-                    "page": passage.page,
-                    TEXT_KEY: passage.text,
-                    **(page.payload() if self._model.needs else {}),
-                }
-                pickle.dump(Page(page_id(path, count), {FIELD: np.asarray(page)}, payload), spool)
+                payload = {"page": passage.page, TEXT_KEY: passage.text}
+                pickle.dump(as_page(page_id(path, count), page, payload), spool)
                 count += 1
             self._model.progress("Passages of this file", count, None)
         if blank and not count and path.suffix.lower() == ".pdf":

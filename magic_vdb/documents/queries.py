@@ -25,9 +25,7 @@ class Query:
 def read(path: Path) -> list[Query]:
     """A folder is one that a `Monitor` has saved queries in."""
     suffix = path.suffix.lower()
-    if path.is_dir():
-        found = [query for file in sorted(path.glob("*.npy")) for query in read(file)]
-    elif suffix in vectors.SUFFIXES:
+    if path.is_dir() or suffix in vectors.SUFFIXES:
         found = [Query(f"query {index} of {path.name}", rows) for index, rows in enumerate(vectors.read(path))]
     elif suffix in _TABLES:
         found = [Query(tidied(str(record.pop("text") or "")), None, record) for record in read_records(path, TEXT)]

@@ -28,28 +28,33 @@ _STRATIFIED_QUERIES = 1024
 """About as many as a calibration takes tokens from."""
 
 
-def calibrate(strata: Sequence[list[Query]], pages: Sequence[Any], model: Model) -> Calibration:
+def calibrate(strata: Sequence[list[Query]] | None, pages: Sequence[Any], model: Model) -> Calibration:
     """Each stratum gets an equal share of the queries, or all that it has.
 
-    With none, the bundled ones are used or, without a model to encode them, the pages' own patches.
+    With no strata, the bundled ones are used. With None, or no model to encode them, the pages' own patches are.
     """
-    rng, chosen, room = random.Random(0), list[Query](), _STRATIFIED_QUERIES * (1 if len(strata) > 1 else 4)
+    rng, chosen, room = random.Random(0), list[Query](), _STRATIFIED_QUERIES * (1 if len(strata or ()) > 1 else 4)
     ordered = sorted(strata or [queries.bundled()], key=len)
     for index, stratum in enumerate(ordered):
         chosen += rng.sample(stratum, min(len(stratum), (room - len(chosen)) // (len(ordered) - index)))
-    encoded = queries.encoded(chosen, model.queries) if strata or model.name else None
+    encoded = queries.encoded(chosen, model.queries) if strata or (model.name and strata is not None) else None
     model.progress("Calibrating", 0, None)
     calibration = Calibration.build(encoded, list(pages) * (2 if len(pages) == 1 else 1), model=model.name)
     model.progress("Calibrating", 1, 1)
     return calibration
 
 
+def holds_vectors(path: Path) -> bool:
+    """Whether it is a file of vectors, or a folder that has those and no documents."""
+    return any(vectors.inside(path)) and not (path.is_dir() and folders.walk([path]).documents)
+
+
 def from_files(paths: Sequence[Path], model: Model, count: int) -> dict[str, Any]:
     """Encoded pages, drawn at random, by their titles. A file that cannot be read is left out, unless all are."""
     rng, faults = random.Random(0), list[Exception]()
-    arrays = [path for path in paths if path.suffix.lower() in vectors.SUFFIXES]
-    given = {f"{path.name}, page {at}": page for path in arrays for at, page in enumerate(vectors.read(path))}
-    pages = {title: clean(given[title], title) for title in rng.sample(list(given), min(count, len(given)))}
+    arrays, pages = list(filter(holds_vectors, paths)), dict[str, Any]()
+    for title, rows in vectors.sample(vectors.sources(arrays), count) if arrays else ():
+        pages[_free(title, pages)] = clean(rows, title)
     walked = folders.walk(path for path in paths if path not in arrays)
     if walked.given:
         walked.require_documents()

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from magic_vdb.connector.collection import Collection
+from magic_vdb.connector.conditions import Condition
 from magic_vdb.connector.database import Database
 from magic_vdb.connector.page import PageHit
 from magic_vdb.documents import files
 from magic_vdb.documents.indexing import TEXT_KEY
-from magic_vdb.documents.shelf import FLAG_KEY
+from magic_vdb.documents.shelf import FLAG_KEY, ID_KEY
 from magic_vdb.encoders import Encoder, Reranker
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError
@@ -49,33 +50,53 @@ def search(
     heatmaps: Path | None = None,
     reranker: Reranker | None = None,
     rerank_depth: int = 50,
+    condition: Condition | None = None,
 ) -> list[Answer]:
     """A page that was split is named once, by its best part."""
-    if not text.strip():
-        raise SettingsError("the query is empty")
+    query = encoded(model, text)
     if heatmaps and model.encoder.resolution is None:
         raise SettingsError(f"only a visual model can show where a query matched, and {model.name} reads text")
-    [query], field = model.encoder.encode_queries([text]), collection.manifest.first_field
-    asked = wanted = max(limit, rerank_depth) if reranker else limit
-    while True:
-        [hits], pages = database.search(collection, field, [query], asked), dict[Any, PageHit]()
-        for hit in hits:
-            if hit.payload.get(FLAG_KEY) is not True:
-                pages.setdefault(_place(hit) or hit.id, hit)
-        if len(pages) >= wanted or len(hits) < asked or asked >= _DEEPEST:
-            break
-        asked = min(asked * _GROWTH, _DEEPEST)
-    if len(pages) < wanted and len(hits) == asked:
-        log.warning("the best %d passages are of only %d pages, so no more are shown", asked, len(pages))
-    best = list(pages.values())[:wanted]
-    ranked = _reranked(best, text, reranker, model.progress) if reranker else [(hit, None) for hit in best]
+    found = best(database, collection, query, max(limit, rerank_depth) if reranker else limit, condition, by_place=True)
+    ranked = _reranked(found, text, reranker, model.progress) if reranker else [(hit, None) for hit in found]
 
     answers = []
     for rank, (hit, score) in enumerate(ranked[:limit], 1):
         drawn = _drawn(hit, query, model.encoder, heatmaps / f"{rank}.png") if heatmaps else None
         shown = snippet(str(hit.payload.get(TEXT_KEY, "")), text)
-        answers.append(Answer(hit.id, hit.payload.get("file"), hit.payload.get("page"), hit.score, shown, drawn, score))
+        named = hit.payload.get(ID_KEY, hit.id), hit.payload.get("file"), hit.payload.get("page")
+        answers.append(Answer(*named, hit.score, shown, drawn, score))
     return answers
+
+
+def encoded(model: Model, text: str) -> Matrix:
+    if not text.strip():
+        raise SettingsError("the query is empty")
+    return model.encoder.encode_queries([text])[0]
+
+
+def best(
+    database: Database,
+    collection: Collection,
+    query: Matrix,
+    wanted: int,
+    condition: Condition | None,
+    *,
+    by_place: bool,
+) -> list[PageHit]:
+    """Without the flags of files that are changing. `by_place` keeps only the best part of each page of a file."""
+    asked = wanted
+    while True:
+        [hits] = database.search(collection, collection.manifest.first_field, [query], asked, condition=condition)
+        pages: dict[Any, PageHit] = {}
+        for hit in hits:
+            if hit.payload.get(FLAG_KEY) is not True:
+                pages.setdefault((by_place and _place(hit)) or hit.id, hit)
+        if len(pages) >= wanted or len(hits) < asked or asked >= _DEEPEST:
+            break
+        asked = min(asked * _GROWTH, _DEEPEST)
+    if len(pages) < wanted and len(hits) == asked:
+        log.warning("the best %d passages are of only %d pages, so no more are shown", asked, len(pages))
+    return list(pages.values())[:wanted]
 
 
 def _reranked(

@@ -1,9 +1,10 @@
-"""The settings that `magic-vdb index` was given: they make a new collection, and must match an existing one."""
+"""The settings of `index`, `import` and a `TextStore`: they make a new collection, and must match an existing one."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from magic_vdb.calibration import Calibration
 from magic_vdb.compression import Compressor, CompressorSettings
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.database import Database
-from magic_vdb.connector.options import HookOptions
+from magic_vdb.connector.options import HookOptions, method_for
 from magic_vdb.documents import indexing, samples
 from magic_vdb.documents.queries import Query
 from magic_vdb.documents.shelf import FIELD
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import SettingsError
+from magic_vdb.formats.manifest import VectorField
 from magic_vdb.formats.storage import Storage
+from magic_vdb.pages import row_lengths
 
 _SAMPLE_TEXTS, _SAMPLE_IMAGES = 128, 32
 """How many pages to calibrate on. They are encoded twice, and an image has many more patches to learn from."""
@@ -67,27 +70,48 @@ class Setup:
                 f"in {manifest.storage}): change that with `magic-vdb migrate --rebuild`, or `finalize`"
             )
 
-    def create(
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The hints that the method reads."""
+        return self._settings().method.needs
+
+    def create_for_files(
         self, database: Database, name: str, model: Model, files: Sequence[Path], strata: Sequence[list[Query]]
     ) -> Collection:
-        model.needs = self._settings().method.needs
-        if not (
-            sample := list(
-                samples.from_files(files, model, _SAMPLE_IMAGES if model.encoder.resolution else _SAMPLE_TEXTS).values()
-            )
-        ):
+        model.needs, resolution = self.needs, model.encoder.resolution
+        if not (sample := samples.from_files(files, model, _SAMPLE_IMAGES if resolution else _SAMPLE_TEXTS)):
             raise SettingsError("these files have no text: scans need OCR or a visual model")
+        notes = {indexing.RESOLUTION_KEY: str(resolution)} if resolution else {}
+        return self.create(database, name, model, list(sample.values()), strata, notes=notes, has_text=True)
+
+    def create(
+        self,
+        database: Database,
+        name: str,
+        model: Model,
+        sample: Sequence[Any],
+        strata: Sequence[list[Query]] | None = (),
+        *,
+        ids: type[int] | type[str] | None = None,
+        notes: Mapping[str, str] | None = None,
+        has_text: bool = False,
+    ) -> Collection:
+        """For pages like the `sample`. `strata` are as in `samples.calibrate`, and `ids` as in `Database.create`."""
         tokens = self.calibration.named(model.name) if self.calibration else samples.calibrate(strata, sample, model)
-        compressor = Compressor(tokens, keep=self.keep, method=self.method, dimensions=self.dimensions or None)
+        method = self.method or method_for(tokens, self.storage)
+        compressor = Compressor(tokens, keep=self.keep, method=method, dimensions=self.dimensions or None)
         options = HookOptions(
             compressor=compressor.balanced(sample) if self.per_page else compressor,
             keep_originals=self.keep_originals,
             storage=self.storage,  # type: ignore[arg-type]
-            own={"skip_payload": indexing.TEXT_KEY},
+            own={"skip_payload": indexing.TEXT_KEY} if has_text else {},
         )
-        notes = {_UNFINISHED_KEY: secrets.token_hex(8)}
-        notes |= {indexing.RESOLUTION_KEY: str(model.encoder.resolution)} if model.encoder.resolution else {}
-        if not database.create(name, {FIELD: np.shape(sample[0])[1]}, notes, options):
+        # Cosine would change the rows and the scores of a model whose rows differ in length.
+        is_unit = all(np.allclose(row_lengths(np.asarray(page)), 1, atol=0.02) for page in sample)
+        field = VectorField(dim=np.shape(sample[0])[1], metric="cosine" if is_unit else "dot")
+        if not database.create(
+            name, {FIELD: field}, {**(notes or {}), _UNFINISHED_KEY: secrets.token_hex(8)}, options, ids
+        ):
             raise SettingsError(f"{name!r} has just been made by another run")
         database.note(name, _UNFINISHED_KEY, "")
         made = indexing.opened(database, name, model)

@@ -25,14 +25,21 @@ Item = TypeVar("Item")
 
 FIELD = "vectors"
 FLAG_KEY = "unfinished"
+ID_KEY = "magic_id"
+"""The id that the user gave a page, where the database may have it under another."""
 PAGES_A_WRITE = 32
-
-_IDS_AT_ONCE = 250
+IDS_AT_ONCE = 250
 
 
 def page_id(path: Path, position: int) -> int:
     """The same for a file's nth passage on every run. It fits both databases' integers."""
     return int.from_bytes(hashlib.blake2b(b"%d:%b" % (position, os.fsencode(path)), digest_size=8).digest()) >> 1
+
+
+def listed_pages(database: Database, collection: Collection) -> Iterator[Page]:
+    """All of them, without their vectors."""
+    for span in database.spans(collection, IDS_AT_ONCE):
+        yield from database.read(collection, span, vectors=False)
 
 
 @dataclass
@@ -69,8 +76,7 @@ class Shelf:
         self._database, self._collection = database, collection
         self.held: dict[str, Held] = defaultdict(Held)
         """By file, as it was at the start."""
-        spans = database.spans(collection, _IDS_AT_ONCE)
-        for page in (page for span in spans for page in database.read(collection, span, vectors=False)):
+        for page in listed_pages(database, collection):
             payload = page.payload
             # Any other page is someone else's.
             if isinstance(file := payload.get("file"), str) and isinstance(digest := payload.get("digest"), str):
@@ -83,7 +89,7 @@ class Shelf:
     def apply(self, changes: Sequence[Change]) -> None:
         flags = {page_id(Path(change.file), -1): change.file for change in changes}
         surplus = {page: change.file for change in changes for page in self.held.get(change.file, Held()).ids}
-        self._write(map(self._flag, flags, flags.values()), _IDS_AT_ONCE)
+        self._write(map(self._flag, flags, flags.values()), IDS_AT_ONCE)
         written = self._write((page for change in changes for page in change.pages), PAGES_A_WRITE)
         surplus = {page: file for page, file in surplus.items() if page not in written and page not in flags}
         self._delete(surplus)
@@ -97,17 +103,17 @@ class Shelf:
 
     def _write(self, pages: Iterable[Page], size: int) -> set[PageId]:
         written = set()
-        for some in _runs(pages, size):
+        for some in runs(pages, size):
             self._database.write(self._collection, some)
             written |= {page.id for page in some}
         return written
 
     def _delete(self, ids: Iterable[PageId]) -> None:
-        for some in _runs(ids, _IDS_AT_ONCE):
+        for some in runs(ids, IDS_AT_ONCE):
             self._database.delete(self._collection, some)
 
 
-def _runs(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def runs(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     left = iter(items)
     while some := list(islice(left, size)):
         yield some

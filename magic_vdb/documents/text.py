@@ -50,15 +50,16 @@ def read_records(path: Path, needed: Mapping[str, Sequence[str]]) -> list[Record
 
 
 def named(row: Mapping[str, Any], needed: Mapping[str, Sequence[str]], where: str) -> Record:
-    record = {_plain(key): value for key, value in row.items()}
+    record = {plain(key): value for key, value in row.items()}
     for key, names in needed.items():
-        if (found := next((name for name in map(_plain, names) if name in record), None)) is None:
+        if (found := next((name for name in map(plain, names) if name in record), None)) is None:
             raise FileError(f"{where} needs one of {list(names)}, and has {list(row)}")
         record[key] = record.pop(found)
     return record
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """A column's name, however it was spelled."""
     return name.strip().casefold().replace("-", "_").replace(" ", "_")
 
 
@@ -81,7 +82,7 @@ def _csv_rows(path: Path, text: str, needed: Mapping[str, Sequence[str]]) -> Ite
         for number, line in enumerate(lines[:_TITLE_LINES])
         for order, separator in enumerate(_SEPARATORS)
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-        if all({*map(_plain, names)} & {*map(_plain, cells)} for names in needed.values())
+        if all({*map(plain, names)} & {*map(plain, cells)} for names in needed.values())
     ]
     if not headers:
         raise FileError(f"{path} needs a header row that names {' and '.join(' or '.join(n) for n in needed.values())}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from magic_vdb.encoders.encoder import Encoder
 from magic_vdb.encoders.loading import load_encoder, model_name
@@ -24,6 +24,15 @@ class Model:
     progress: Progress = silently
     needs: Collection[str] = ()
     """The hints that the methods in use need."""
+
+    @classmethod
+    def of(cls, given: str | Encoder | None, device: str | None) -> Self:
+        """From a name, or from an encoder that is loaded already."""
+        if given is None or isinstance(given, str):
+            return cls(given, device)
+        model = cls(given.name)
+        model.encoder = given
+        return model
 
     @property
     def name(self) -> str | None:

@@ -8,7 +8,7 @@ from magic_vdb.compression import Compressor, methods
 from magic_vdb.connector import deriving
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.description import Description
-from magic_vdb.connector.options import HookOptions, too_short
+from magic_vdb.connector.options import HookOptions, method_for, too_short
 from magic_vdb.connector.sampling import sample_pages
 from magic_vdb.errors import MigrationError, SettingsError
 from magic_vdb.formats.manifest import Manifest
@@ -90,6 +90,8 @@ def _options(
         )
         if resumes or ("method" not in settings and same_tokens):
             settings["method"] = before.method
+    if not settings.get("method"):
+        settings["method"] = method_for(calibration, of_hooks.get("storage"))
     settings["dimensions"] = settings.get("dimensions") or None
     if "fields" in fixed:
         of_hooks["fields"] = fixed.pop("fields")

@@ -6,19 +6,25 @@ import pytest
 from milvus_lite.adapter.grpc.servicer import MilvusServicer
 from milvus_lite.server_manager import server_manager_instance
 
-from tests.contract import milvus_sites, sites
+from tests.contract import edge_site, milvus_sites, sites
 from tests.rigs import milvus_double
 from tests.rigs import qdrant as qdrant_rig
 
 GATED = ["rig-grpc", "gated-rows", "double-rows", "double-structs"]
 """Ours, where a test can fail any call. `gated` is Lite behind such a gate."""
 DOCKER = ["docker-qdrant", "docker-rows", "docker-structs"]
-SYNC = ["local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-rows", "double-structs", *DOCKER]
+CLIENTS = ["local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-rows", "double-structs", *DOCKER]
+"""Those that have a drop-in client, and aliases."""
+SYNC = ["edge", *CLIENTS]
 EVERY = [*SYNC, "rig-rest-async", "lite-rows-async", "double-structs-async"]
 
 
 @pytest.fixture(params=EVERY)
 def site(request, tmp_path):
+    if request.param == "edge":
+        with closing(edge_site.Edge(tmp_path)) as site:
+            yield site
+        return
     engine, variant, *is_async = request.param.split("-")
     with ExitStack() as stack:
         gate = None

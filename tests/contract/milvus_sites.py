@@ -4,6 +4,7 @@ import pymilvus
 from pymilvus import DataType
 
 import magic_vdb_milvus
+from magic_vdb.connector.bridge import run_now
 from magic_vdb_milvus.tables.store import Store
 from tests import data
 from tests.contract.sites import Site
@@ -35,7 +36,11 @@ class Milvus(Site):
 
     def hooked(self, compressor=None, **options):
         kind = magic_vdb_milvus.AsyncMilvusClient if self.runner else magic_vdb_milvus.MilvusClient
-        return self.opened(kind(self.uri, compressor=compressor, **self.options | options), self.runner)
+
+        async def made():  # Early in pymilvus 2.6, an async client needs a running loop.
+            return kind(self.uri, compressor=compressor, **self.options | options)
+
+        return self.opened(self.runner.run(made()) if self.runner else run_now(made), self.runner)
 
     def create(self, client, metric="cosine"):
         index = self.stock.prepare_index_params()

@@ -8,7 +8,8 @@ import pytest
 from magic_vdb import Calibration, Compressor, ManifestError, PageError, SettingsError
 from magic_vdb.scoring import maxsim
 from tests import data
-from tests.contract.conftest import DOCKER, SYNC, on
+from tests.contract.conftest import CLIENTS, DOCKER, SYNC, on
+from tests.contract.edge_site import Edge
 
 
 def assert_best(hits, query, pages, limit=3):
@@ -40,7 +41,7 @@ def test_writes_reach_the_facets_and_searches_score_the_originals(site, calibrat
     site.assert_holds(pages, compressor)
     assert_best(site.search(other, query, 30), query, pages, 30)
 
-    assert set(site.names()) - {"__facets"} == {"", "__calibration"}
+    assert set(site.names()) - {"__facets"} == ({""} if isinstance(site, Edge) else {"", "__calibration"})
     site.drop(client)
     assert site.names() == []
 
@@ -109,7 +110,7 @@ def test_writes_without_the_hook_neither_hide_nor_invent_a_page(site, rerank):
     assert 5 not in [hit[0] for hit in site.search(client, data.query(pages[5]))]
 
 
-@on(*SYNC)
+@on(*CLIENTS)
 def test_an_alias_leads_to_the_facets(site):
     client = site.hooked()
     pages = site.filled(client, 3)
@@ -119,7 +120,7 @@ def test_an_alias_leads_to_the_facets(site):
     assert site.search(client, data.query(data.page(3)), 1, name=alias)[0][0] == 3
 
 
-@on(*SYNC)
+@on(*CLIENTS)
 def test_a_collection_made_without_the_hook_passes_through(site, caplog):
     pages = site.filled(site.stock, 4)
     client = site.hooked()
@@ -129,7 +130,7 @@ def test_a_collection_made_without_the_hook_passes_through(site, caplog):
     assert caplog.text.count("magic-vdb migrate") == 1
 
 
-@on("rig-grpc", "double-structs", "docker-qdrant", "docker-structs")
+@on("edge", "rig-grpc", "double-structs", "docker-qdrant", "docker-structs")
 def test_writers_racing_on_the_same_pages_converge(site):
     site.filled(client := site.hooked(), 3)
     with ThreadPoolExecutor(6) as pool:
@@ -137,7 +138,7 @@ def test_writers_racing_on_the_same_pages_converge(site):
     site.assert_holds(site.originals(), Compressor())
 
 
-@on("rig-grpc", "lite-rows", "double-structs", *DOCKER)
+@on("edge", "rig-grpc", "lite-rows", "double-structs", *DOCKER)
 @pytest.mark.parametrize("keep_originals", [True, False])
 def test_a_larger_collection_is_searched_through_its_summaries(site, learned, keep_originals):
     pages = site.filled(site.hooked(Compressor(learned), keep_originals=keep_originals), 400)

@@ -18,7 +18,7 @@ from tests.contract.conftest import DOCKER, GATED, SYNC, on
 from tests.contract.sites import Qdrant
 from tests.contract.test_hook import assert_best
 
-SERVED = [*GATED, "old-rows", *DOCKER]
+SERVED = ["edge", *GATED, "old-rows", *DOCKER]
 
 
 def fell_back(site, client, pages):
@@ -126,7 +126,7 @@ def test_other_settings_are_refused_by_name_unless_rebuilding(site, calibration)
             site.migration().finalize()
 
 
-@on("local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-structs")
+@on("edge", "local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-structs")
 def test_a_bad_page_is_named_and_blocks_the_cutover_until_it_is_skipped(site):
     pages = site.filled(site.stock, 4)
     site.put(site.stock, {7: 0 * data.page(7)})
@@ -150,7 +150,7 @@ def test_a_bad_page_is_named_and_blocks_the_cutover_until_it_is_skipped(site):
     assert migration.status().state == "live"
 
 
-@on("local-qdrant", "rig-grpc", "lite-rows", "double-structs")
+@on("edge", "local-qdrant", "rig-grpc", "lite-rows", "double-structs")
 def test_agreement_is_measured_and_can_block_the_cutover(site, monkeypatch):
     pages = site.filled(site.stock, 60)
     queries, migration = data.queries(list(pages.values()), 20), site.migration(facets=1)
@@ -162,7 +162,7 @@ def test_agreement_is_measured_and_can_block_the_cutover(site, monkeypatch):
         migration.cutover(queries=queries, min_agreement=0.95)
 
 
-@on("rig-grpc", "lite-rows", "old-rows", "double-structs", *DOCKER)
+@on("edge", "rig-grpc", "lite-rows", "old-rows", "double-structs", *DOCKER)
 def test_parked_originals_get_their_settings_back(site):
     pages, migration = site.filled(site.stock, 4), site.migration()
     migration.migrate(cutover=False)
@@ -226,7 +226,7 @@ def test_hooked_writes_during_a_migration_and_a_finalize_are_all_there(site, set
     with ThreadPoolExecutor(2) as pool:
         writers = [pool.submit(write, side) for side in range(2)]
         try:
-            site.migration().migrate(rate=40)
+            site.migration(method="ward").migrate(rate=40)
             time.sleep(0.2)
             site.migration().finalize()
             time.sleep(0.3)
@@ -278,7 +278,7 @@ def test_remove_leaves_the_collection_as_it_was_before_the_migration(site, calib
     site.assert_holds(pages | {6: data.page(6)}, Compressor())
 
 
-@on("rig-grpc", "lite-rows")
+@on("edge", "rig-grpc", "lite-rows")
 def test_a_migration_without_a_calibration_learns_a_summary_from_the_pages(site):
     pages = site.filled(site.stock, 300)
     site.migration().migrate()

@@ -9,9 +9,10 @@ from tests import data
 from tests.contract.conftest import DOCKER, on
 from tests.contract.test_hook import assert_best
 
-ENGINES = ["local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-structs", *DOCKER]
+ENGINES = ["edge", "local-qdrant", "rig-grpc", "lite-rows", "old-rows", "double-structs", *DOCKER]
 both_modes = pytest.mark.parametrize("keep_originals", [True, False], ids=["kept", "alone"])
 OFFERED = {
+    "edge": ["float32", "int8+hnsw", "4bit", "pq", "binary"],
     "rig-grpc": ["float32", "int8", "4bit", "pq", "binary", Storage(precision="int8", index=Hnsw(m=8, search=64))],
     "lite-rows": ["int8", "int8+hnsw", Storage(index=Ivf(lists=4, probes=4))],
     "old-rows": ["int8", "pq"],
@@ -20,6 +21,7 @@ OFFERED = {
     "docker-rows": ["float16", "int8+hnsw", "pq"],
 }
 LACKING = {
+    "edge": ["ivf"],
     "local-qdrant": ["int8", "4bit", "hnsw"],
     "rig-grpc": ["ivf"],
     "lite-rows": ["pq", "4bit", "binary"],
@@ -81,6 +83,13 @@ def test_binary_is_refused_for_fit(site, calibration):
         site.hooked(Compressor(calibration, method="fit"), storage="binary")
 
 
+@on("edge")
+def test_a_migration_to_binary_storage_chooses_a_method_that_suits_it(site):
+    site.filled(site.stock, 40)
+    site.migration(storage="binary").migrate()
+    assert site.collection().manifest.compressor.method.name == "ward"
+
+
 @on("rig-grpc")
 @pytest.mark.parametrize("scale", [1e-5, 1e6])
 def test_lengths_that_float16_would_spoil_are_refused(site, scale):
@@ -129,7 +138,7 @@ def test_hints_travel_in_the_payload(site, keep_originals):
         site.assert_holds(pages | changed, Compressor(method="rows:columns"))
 
 
-@on("rig-grpc", "lite-rows")
+@on("edge", "rig-grpc", "lite-rows")
 def test_a_migration_changes_storage_dimensions_and_budgets(site):
     pages = site.filled(site.stock)
     site.migration(storage="float32", keep=0.2, per_page=True).migrate()

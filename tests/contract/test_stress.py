@@ -36,7 +36,7 @@ def assert_verify_tells_the_truth(site):
     return wrong
 
 
-@on("local-qdrant", "rig-grpc", "lite-rows", "double-structs", "docker-qdrant", "docker-structs")
+@on("edge", "local-qdrant", "rig-grpc", "lite-rows", "double-structs", "docker-qdrant", "docker-structs")
 def test_eight_threads_write_delete_and_search_on_one_client(site):
     site.filled(client := site.hooked(), 6)
 

@@ -48,7 +48,7 @@ def eventually(check):
             assert check()
 
 
-@on(*BOTH)
+@on("edge", *BOTH)
 def test_tuned_depths_give_their_recall_on_other_queries(site):
     pages, others = families(480), site.hooked()
     filled(site, site.hooked(Compressor(facets=3)), pages)
@@ -128,7 +128,7 @@ def test_pages_that_tie_are_as_good_as_each_other(site):
     assert site.migration().tune(asked(pages, 20), recall=0.9).chosen.summary
 
 
-@on(*BOTH)
+@on("edge", *BOTH)
 def test_facets_alone_are_tuned_against_a_scan_of_the_facets(site):
     pages = families(300)
     filled(site, site.hooked(Compressor(facets=3), keep_originals=False), pages)

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pymilvus import MilvusClient
-from pymilvus.client.grpc_handler import GrpcHandler
-from qdrant_client.local.qdrant_local import QdrantLocal
 
 from magic_vdb.connector.database import open_database
 from magic_vdb.connector.page import Page
@@ -18,13 +16,10 @@ from magic_vdb.encoders import model
 from magic_vdb.encoders.model import Model
 from tests import data
 from tests.documents import pdfs
+from tests.documents.killing import is_killed
 from tests.documents.shell import run
 
-SITES = [("qdrant", []), ("milvus", []), ("milvus", ["--no-keep-originals"])]
-CHANGES = {
-    QdrantLocal: ["create_collection", "update_collection", "delete_collection", "upsert", "delete"],
-    GrpcHandler: ["create_collection", "alter_collection_properties", "insert_rows", "upsert_rows", "delete"],
-}
+SITES = [("qdrant-edge", []), ("qdrant", []), ("milvus", []), ("milvus", ["--no-keep-originals"])]
 
 
 class StandIn:
@@ -38,10 +33,6 @@ class StandIn:
 
     def split(self, text):
         return [text] * bool(text)
-
-
-class Killed(BaseException):
-    pass
 
 
 class Site:
@@ -92,34 +83,9 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(queries, "bundled", lambda: few)
 
 
-@pytest.fixture(params=SITES, ids=["qdrant", "milvus", "milvus-facets"])
+@pytest.fixture(params=SITES, ids=["edge", "qdrant", "milvus", "milvus-facets"])
 def site(request, tmp_path):
     return Site(tmp_path, *request.param)
-
-
-def is_killed(site, step):
-    """Stop `index` at its nth change to the database. On Milvus, all but the last row of that write arrive."""
-    steps = count()
-
-    def dying(real, name):
-        def call(self, *arguments, **options):
-            if (now := next(steps)) < step:
-                return real(self, *arguments, **options)
-            if now == step and name.endswith("_rows") and len(arguments[1]) > 1:
-                real(self, arguments[0], arguments[1][:-1], *arguments[2:], **options)
-            raise Killed
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for owner, names in CHANGES.items():
-            for name in names:
-                patch.setattr(owner, name, dying(getattr(owner, name), name))
-        try:
-            site.index()
-        except Killed:
-            return True
-    return False
 
 
 @pytest.mark.parametrize("then", ["finished", "undone"])
@@ -132,7 +98,7 @@ def test_a_run_that_is_killed_at_any_step_of_adding_replacing_and_pruning(site, 
         site.fill(**before)
         site.index()
         site.fill(**after)
-        if not is_killed(site, step):
+        if not is_killed(site.index, step):
             break
         site.fill(**after if then == "finished" else before)
         site.index()
@@ -146,7 +112,7 @@ def test_a_run_that_is_killed_while_it_makes_the_collection(site):
     fresh = site.contents()
     for step in range(4):
         site.name = f"docs{step}"
-        assert is_killed(site, step)
+        assert is_killed(site.index, step)
         site.index()
         assert site.contents() == fresh, step
 
@@ -159,7 +125,7 @@ def test_a_page_that_another_client_deleted_comes_back(site, hooked):
     for position in range(3):
         page = shelf.page_id(site.docs / "one.txt", position)
         with site.opened() as (database, collection):
-            if hooked or "qdrant:" in site.address:
+            if hooked or "qdrant" in site.address:
                 database.delete(collection, [page])
             else:
                 with closing(MilvusClient(site.address.removeprefix("milvus:"))) as stock:
@@ -188,7 +154,7 @@ def test_an_unchanged_folder_loads_no_model_and_writes_nothing(site, monkeypatch
     site.fill(long=" ".join(map(str, range(35))), short="a")
     assert site.index()["pages"] == 36
     monkeypatch.setattr(model, "load_encoder", None)
-    assert not is_killed(site, 0)
+    assert not is_killed(site.index, 0)
 
 
 def test_prune_empties_a_folder_and_spares_its_neighbours(site, tmp_path):
@@ -199,11 +165,19 @@ def test_prune_empties_a_folder_and_spares_its_neighbours(site, tmp_path):
     site.command("index", site.docs, tmp_path / "docs2.txt", *site.options)
     (tmp_path / "docs2.txt").unlink()
     site.fill()
-    (site.docs / "notes.docx").touch()
+    (site.docs / "notes.odt").touch()
     result = site.index()
     assert [Path(file).name for file in result["removed"]] == ["one.txt", "linked.txt"]
-    assert result["skipped"] == {str(site.docs / "notes.docx"): "of another suffix"}
+    assert result["skipped"] == {str(site.docs / "notes.odt"): "of another suffix"}
     assert [hit["snippet"] for hit in site.command("search", "a")["hits"]] == ["docs2.txt"]
+
+
+def test_a_visual_model_passes_over_the_html_in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(StandIn, "resolution", 100)
+    site = Site(tmp_path, "qdrant-edge", [])
+    pdfs.write(site.docs / "a.pdf", ["words"])
+    (site.docs / "b.html").write_text("<p>words")
+    assert site.index()["skipped"] == {str(site.docs / "b.html"): "for text models"}
 
 
 @pytest.mark.parametrize("resolution", [None, 100])
@@ -219,13 +193,13 @@ def test_all_of_a_long_text_is_stored(site, monkeypatch, resolution):
 
 
 @pytest.mark.parametrize(
-    ("named", "message"), [("a.txt b.docx", "must end in"), ("a.txt c.txt", "no file or folder"), ("empty", "no files")]
+    ("named", "message"), [("a.txt b.odt", "must end in"), ("a.txt c.txt", "no file or folder"), ("empty", "no files")]
 )
 def test_inputs_are_checked_before_a_model_or_a_database_is_opened(tmp_path, monkeypatch, named, message):
     monkeypatch.setattr(model, "load_encoder", None)
     site = Site(tmp_path, "qdrant", [])
     (tmp_path / "empty").mkdir()
-    for name in ("a.txt", "b.docx"):
+    for name in ("a.txt", "b.odt"):
         (tmp_path / name).write_text("words")
     assert message in site.command("index", *(tmp_path / n for n in named.split()), *site.options, code=1)["error"]
     assert not (tmp_path / "pages.db").exists()

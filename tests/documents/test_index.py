@@ -24,7 +24,7 @@ def write_pdf(path, *texts):
             pdf.savefig(figure)
 
 
-@pytest.mark.parametrize(("kind", "more"), [("qdrant", []), ("milvus", []), ("milvus", ["--no-keep-originals"])])
+@pytest.mark.parametrize(("kind", "more"), [("qdrant-edge", []), ("milvus", []), ("milvus", ["--no-keep-originals"])])
 def test_index_search_and_index_again(kind, more, tmp_path, colbert, monkeypatch):
     few = queries.bundled()[::8]
     monkeypatch.setattr(queries, "bundled", lambda: few)

@@ -1,5 +1,7 @@
 """What is read from a file is what a person sees in it."""
 
+from zipfile import ZipFile
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from magic_vdb.documents.text import read_text, tidied
 from magic_vdb.encoders.splitting import pieces
 from tests.documents import pdfs
 
+OFFICE = "http://schemas.openxmlformats.org"
 TYPED = "/Subtype /Widget /T (name) /FT /Tx /V (Zebra)"
 
 
@@ -85,7 +88,7 @@ def test_pieces_hold_all_of_a_text(text):
 
 
 def test_everything_in_a_folder_is_accounted_for(tmp_path):
-    for name in ("docs/a.txt", "docs/b.docx", "docs/.git/c.txt", "docs/deep/d.MD", "outside/e.txt"):
+    for name in ("docs/a.txt", "docs/b.odt", "docs/.git/c.txt", "docs/deep/d.MD", "outside/e.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("words")
     for link, target in {
@@ -98,3 +101,36 @@ def test_everything_in_a_folder_is_accounted_for(tmp_path):
     found = folders.walk([tmp_path / "docs"])
     assert list(found.documents) == [tmp_path / name for name in ("docs/a.txt", "docs/deep/d.MD", "outside/e.txt")]
     assert found.skips == "skipped: 1 hidden, 1 of another suffix, 2 broken link or special file, 1 linked folder"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_html_gives_the_words_that_a_browser_shows(tmp_path, encoding):
+    head = f"<meta charset='{encoding}'><style>p {{}}</style><script>let hidden</script><!-- unseen -->"
+    (path := tmp_path / "a.HTML").write_text(f"{head}<h1>Café</h1><table><td>R&amp;D<td>5</table>", encoding)
+    assert [tidied(sheet.text) for sheet in files.sheets(path, None)] == ["Café R&D 5"]
+
+
+def test_a_word_document_gives_its_body_tables_and_footnotes(tmp_path, monkeypatch):
+    def part(root, inner):
+        return f'<w:{root} xmlns:w="{OFFICE}/wordprocessingml/2006/main" xmlns:r="{OFFICE}/relationships">{inner}</w:{root}>'
+
+    def links(**targets):
+        kind = f"{OFFICE}/officeDocument/2006/relationships"
+        listed = "".join(f'<Relationship Id="{n}" Type="{kind}/{n}" Target="{at}"/>' for n, at in targets.items())
+        return f'<Relationships xmlns="{OFFICE}/package/2006/relationships">{listed}</Relationships>'
+
+    said = "<w:p><w:r><w:t>{}</w:t></w:r></w:p>".format
+    with ZipFile(path := tmp_path / "a.docx", "w") as archive:
+        archive.writestr("_rels/.rels", links(officeDocument="word/document.xml"))
+        archive.writestr("word/_rels/document.xml.rels", links(footnotes="footnotes.xml"))
+        table = f"<w:tbl><w:tr><w:tc>{said('Zebra')}</w:tc></w:tr></w:tbl>"
+        archive.writestr("word/document.xml", part("document", f"<w:body>{said('Café')}{table}</w:body>"))
+        archive.writestr("word/footnotes.xml", part("footnotes", f'<w:footnote w:id="1">{said("Source")}</w:footnote>'))
+    [sheet] = files.sheets(path, None)
+    assert {"Café", "Zebra", "Source"} <= set(sheet.text.split())
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 100)
+    with pytest.raises(FileError, match="unpacks to"):
+        list(files.sheets(path, None))
+    path.write_text("not a zip")
+    with pytest.raises(FileError, match="is broken"):
+        list(files.sheets(path, None))

@@ -130,7 +130,7 @@ def test_every_method_that_changes_a_collection_has_been_considered():
     verbs = ("insert", "upsert", "delete", "create", "drop", "alter", "add", "rename", "truncate", "load", "release")
     others = ("user", "role", "privilege", "database", "resource", "policy", "rls", "snapshot", "schema", "function")
     changing = {n for n in dir(pymilvus.MilvusClient) if n.startswith(verbs) and not any(w in n for w in others)}
-    assert changing - HANDLERS.keys() == {
+    assert changing - HANDLERS.keys() <= {
         "add_collection_struct_field",
         "alter_index_properties",
         "drop_index_properties",

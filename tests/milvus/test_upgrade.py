@@ -30,29 +30,26 @@ def last_release(tmp_path_factory):
     return folder
 
 
+def write_with(release, site, variants):
+    """A collection for each variant. Returns the calibration's file."""
+    path = os.pathsep.join(map(str, [release, release / "connectors", ROOT / "tests"]))
+    script, layout = Path(__file__).with_name("last_release.py"), "rows" if site.options else "structs"
+    command = [sys.executable, script, site.uri, site.name, layout, release / "calibration", *variants]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, cwd=release, check=True)
+    return release / "calibration"
+
+
 @on("gated-rows", "double-rows", "double-structs", "old-rows")
 def test_every_kind_of_collection(site, last_release):
     kept, alone = ["live", "parked", "hnsw"], ["alone", "finalized"]
     if site.options:
         kept, alone = [*kept, "int8"], [*alone, "alone_int8", *["alone_pq"] * (site.gate is None)]
-    path = os.pathsep.join(map(str, [last_release, last_release / "connectors", ROOT / "tests"]))
-    script, layout = Path(__file__).with_name("last_release.py"), "rows" if site.options else "structs"
-    command = [
-        sys.executable,
-        script,
-        site.uri,
-        site.name,
-        layout,
-        saved := last_release / "calibration",
-        *kept,
-        *alone,
-    ]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, cwd=last_release, check=True)
-
-    compressor, first = Compressor(Calibration.load(saved), method="fit", keep=0.3), site.name
+    saved = write_with(last_release, site, [*kept, *alone])
+    calibration, first = Calibration.load(saved), site.name
     try:
         for variant in [*kept, *alone]:
             site.name = f"{first}_{variant}"
+            compressor = Compressor(calibration, method=site.collection().manifest.compressor.method, keep=0.3)
             (upgrades if variant in kept else opens_unchanged)(site, compressor)
     finally:
         site.name = first

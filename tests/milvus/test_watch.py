@@ -3,6 +3,7 @@
 import time
 from types import SimpleNamespace
 
+import pymilvus
 import pytest
 from pymilvus import DataType
 
@@ -149,7 +150,7 @@ def test_a_reader_has_the_collections_own_consistency_and_a_writer_sees_its_writ
         return query(*args, **options)
 
     monkeypatch.setattr(type(site.stock), "query", noting)
-    bounded = {"consistency_level_name": "Bounded"}
+    bounded = {"consistency_level": pymilvus.client.types.ConsistencyLevel.Bounded}
     monkeypatch.setattr(backend.Backend, "describe_collection", lambda _, name: described(name) | bounded, False)
     site.search(site.hooked(), pages[0])
     assert levels == {"Session"}

@@ -7,6 +7,7 @@ import pytest
 import qdrant_client
 
 import magic_vdb_qdrant
+from magic_vdb_qdrant import compat
 from tests.awaited import Awaited
 from tests.rigs import qdrant as rig
 
@@ -52,6 +53,9 @@ def site(request, tmp_path):
         yield site
         site.close()
     engine.close()
+
+
+mended_stock = pytest.mark.skipif(compat.VERSION < (1, 20), reason="the stock client, which judges this, has faults")
 
 
 def on(*kinds):

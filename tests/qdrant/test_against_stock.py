@@ -6,7 +6,7 @@ from qdrant_client import models as m
 
 from magic_vdb import Compressor
 from tests import data
-from tests.qdrant.conftest import on
+from tests.qdrant.conftest import mended_stock, on
 from tests.qdrant.shapes import assert_faceted, assert_same_data, assert_same_hits, dense, dump, multi, where
 
 ids = st.sampled_from([0, 1, 2, 3, "00000000-0000-0000-0000-00000000000a"])
@@ -79,6 +79,7 @@ def outcome(client, name, method, arguments):
 @on("local", "grpc", "rest", "async-local")
 @settings(max_examples=30)
 @given(choices=st.data())
+@mended_stock
 def test_same_data_and_same_results(site, choices):
     client = site.hooked(rerank=1)
     for owner, name in ((client, "c"), (site.stock, "stock")):

@@ -183,9 +183,11 @@ def test_every_public_method_of_the_stock_client_has_been_considered():
         recover_current_peer recover_shard_snapshot recover_snapshot remove_peer search_matrix_offsets
         search_matrix_pairs update_shared_indexing cluster_collection_update create_payload_index
         delete_payload_index create_shard_key delete_shard_key
+        add query query_batch set_model set_sparse_model get_vector_field_name get_sparse_vector_field_name
+        get_fastembed_vector_params get_fastembed_sparse_vector_params
     """
     public = {name for name, _ in inspect.getmembers(qdrant_client.QdrantClient, inspect.isfunction) if name[0] != "_"}
-    assert public == {*untouched.split(), *HANDLERS}
+    assert public - set(untouched.split()) == set(HANDLERS)
 
 
 def test_a_collection_is_created_recreated_and_deleted_with_its_calibration(site, calibration):

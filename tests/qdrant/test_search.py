@@ -8,6 +8,7 @@ import magic_vdb
 from magic_vdb import Compressor, PageError
 from magic_vdb.connector import catalog
 from magic_vdb.scoring import maxsim
+from magic_vdb_qdrant import compat
 from tests import data
 from tests.qdrant.conftest import REMOTE, on
 from tests.qdrant.shapes import assert_same_hits, dense, dump, filled, multi, points, where
@@ -61,6 +62,8 @@ def hybrid(site, **options):
 def test_a_request_means_what_it_means_without_the_hook(site, name):
     if site.local and name == "grpc filter":
         pytest.skip("local mode takes no gRPC structures")
+    if site.local and name in ("filter above", "nested") and compat.VERSION < (1, 20):
+        pytest.skip("the stock client, which judges this, keeps a filter from the prefetches")
     client = hybrid(site, rerank=20)
     found = client.query_points("c", **REQUESTS[name]).points
     assert list(client.counters.paths) == ["facets>originals"]
@@ -111,6 +114,7 @@ def test_a_batch_mixes_every_kind_of_request(site, rerank):
 
 
 @on("local")
+@pytest.mark.skipif(not hasattr(m, "BatchErrorMode"), reason="it came with qdrant-client 1.21")
 def test_a_batch_can_report_errors_for_each_query(site):
     client = site.hooked()
     filled(client)

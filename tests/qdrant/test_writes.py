@@ -12,7 +12,7 @@ from qdrant_client.conversions.conversion import RestToGrpc
 import magic_vdb_qdrant
 from magic_vdb import Compressor, Migration, PageError
 from tests import data
-from tests.qdrant.conftest import REMOTE, on
+from tests.qdrant.conftest import REMOTE, mended_stock, on
 from tests.qdrant.shapes import assert_faceted, dump, filled, multi, points, where
 from tests.rigs.qdrant.engine import Refused
 
@@ -133,6 +133,7 @@ def test_an_upload_retries_a_passing_fault(site):
 
 
 @on("local", *REMOTE)
+@mended_stock
 def test_a_uuid_is_the_same_page_however_it_is_spelled(site):
     client, key = site.hooked(), uuid.UUID(int=2**100 + 10)
     client.create_collection("c", multi())
@@ -167,6 +168,7 @@ def test_shard_keys_pass_through(site):
 
 @on("local")
 @pytest.mark.parametrize("source_mode", ["stock", "kept", "alone"])
+@mended_stock
 def test_the_stock_migrate_arrives_compressed_once(site, calibration, source_mode):
     source = qdrant_client.QdrantClient(":memory:")
     if source_mode != "stock":
@@ -181,7 +183,7 @@ def test_the_stock_migrate_arrives_compressed_once(site, calibration, source_mod
 
 
 @on("grpc")
-@pytest.mark.parametrize("datatype", [None, m.Datatype.FLOAT16, m.Datatype.TURBO8])
+@pytest.mark.parametrize("datatype", [None, *(kind for kind in m.Datatype if kind in ("float16", "turbo8"))], ids=str)
 def test_the_engines_rounding_is_not_taken_for_a_change(site, datatype):
     client = site.hooked()
     client.create_collection("c", multi(datatype=datatype))

@@ -5,34 +5,34 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pymilvus
-from pymilvus import DataType, MilvusException
+from pymilvus import MilvusException
 
 from magic_vdb.calibration import Calibration
 from magic_vdb.connector.bridge import explaining, run_now
 from magic_vdb.connector.catalog import Catalog
 from magic_vdb.connector.collection import Collection
+from magic_vdb.connector.conditions import Condition
 from magic_vdb.connector.database import Database, Footprint
 from magic_vdb.connector.description import Description
 from magic_vdb.connector.options import HookOptions
 from magic_vdb.connector.page import Page, PageHit, PageId
 from magic_vdb.errors import SettingsError
 from magic_vdb.formats.job import JOB_KEY
-from magic_vdb.formats.manifest import MANIFEST_KEY, Manifest
+from magic_vdb.formats.manifest import MANIFEST_KEY, Manifest, VectorField
 from magic_vdb.pages import Matrix
 from magic_vdb.search.stages import Stages
 from magic_vdb_milvus import compat
-from magic_vdb_milvus.adapter import applying, finalizing, footprint
+from magic_vdb_milvus.adapter import applying, finalizing, footprint, own_pages
 from magic_vdb_milvus.companion import lookup, mirror, planning
 from magic_vdb_milvus.handlers.call import Call, Memory
 from magic_vdb_milvus.handlers.hook import handle
 from magic_vdb_milvus.search.filtering import PageFilter
 from magic_vdb_milvus.search.measuring import Measurer
-from magic_vdb_milvus.tables import calibrations, indexes, listing
+from magic_vdb_milvus.tables import calibrations, listing
 from magic_vdb_milvus.tables.backend import Backend, is_forbidden
 from magic_vdb_milvus.tables.keys import Span
 from magic_vdb_milvus.tables.store import Store
 
-_PAGE_KEY = "page_id"
 _FORBIDDEN = (
     "Milvus refused the credential in MILVUS_TOKEN. This needs to create, load and write collections beside yours: a "
     "role that is limited to one collection is not enough."
@@ -61,14 +61,23 @@ class MilvusDatabase:
         return lookup.describe(self.backend, name)
 
     def names(self) -> list[str]:
+        if self.backend.is_lite:
+            compat.require_listing_on_lite()
         return list(self.backend.list_collections())
 
-    def create(self, name: str, dims: Mapping[str, int], notes: Mapping[str, str], options: HookOptions | None) -> bool:
+    def create(
+        self,
+        name: str,
+        fields: Mapping[str, VectorField],
+        notes: Mapping[str, str],
+        options: HookOptions | None,
+        ids: type[int] | type[str] | None = None,
+    ) -> bool:
         if self.backend.has_collection(name):
             return False
         try:
-            if dims:
-                self._create_for_pages(name, dims, notes, options)
+            if fields:
+                self._create_for_pages(name, fields, notes, options, ids)
             else:
                 calibrations.create_bare(self.backend, name, notes)
         except MilvusException:
@@ -88,6 +97,12 @@ class MilvusDatabase:
     def calibration(self, name: str, key: str) -> Calibration | None:
         return calibrations.read(self.backend, name, key)
 
+    def key(self, collection: Collection, given: int | str) -> PageId:
+        return own_pages.key(Store(self.backend, collection).originals, given)
+
+    def find(self, collection: Collection, condition: Condition) -> list[PageId]:
+        return own_pages.find(self._store(collection), condition)
+
     def spans(self, collection: Collection, size: int, after: PageId | None = None) -> Iterator[list[PageId]]:
         return listing.spans(self._store(collection), size, after)
 
@@ -99,19 +114,7 @@ class MilvusDatabase:
 
     def write(self, collection: Collection, pages: Sequence[Page]) -> None:
         layout = self._store(collection).originals
-        if not layout.manifest.page_key or not (layout.holds_facets or layout.table.auto_id):
-            raise SettingsError(f"{collection.name!r} has a schema of your own, so write to it with a hooked client")
-        rows = [
-            {
-                **({} if at else page.payload),
-                **dict(zip(layout.key, page.id if isinstance(page.id, tuple) else [page.id], strict=True)),
-                **({layout.manifest.sequence: at} if layout.manifest.sequence else {}),
-                field: vector,
-            }
-            for page in pages
-            for field, vectors in page.vectors.items()
-            for at, vector in enumerate(vectors)
-        ]
+        rows = own_pages.rows(layout, pages)
         self.delete(collection, list(self._store(collection).rows(layout, [page.id for page in pages], [])))
         self._as_hooked(collection.options, "insert", collection_name=collection.name, data=rows)
 
@@ -132,6 +135,8 @@ class MilvusDatabase:
         condition: Any = None,
     ) -> list[list[PageHit]]:
         store = self._store(collection)
+        if isinstance(condition, Condition):
+            condition = own_pages.expression(store, condition)
         if stages is not None:
             scored = [collection.manifest.fields[field].as_scored(query) for query in queries]
             if (last := self._measuring) is None or last[0] != (collection, field, condition):
@@ -176,21 +181,16 @@ class MilvusDatabase:
         return handle(Call(self.backend, self._memory, method, arguments))
 
     def _create_for_pages(
-        self, name: str, dims: Mapping[str, int], notes: Mapping[str, str], options: HookOptions | None
+        self,
+        name: str,
+        fields: Mapping[str, VectorField],
+        notes: Mapping[str, str],
+        options: HookOptions | None,
+        ids: type[int] | type[str] | None,
     ) -> None:
-        """With a row for each patch, which every Milvus can hold."""
-        if len(dims) > 1:
-            raise SettingsError(f"a new Milvus collection can hold one field of pages, got {sorted(dims)}")
-        [(field, dim)] = dims.items()
-        schema = pymilvus.MilvusClient.create_schema(auto_id=True, enable_dynamic_field=True)
-        schema.add_field("pk", DataType.INT64, is_primary=True)
-        schema.add_field(_PAGE_KEY, DataType.INT64)
-        schema.add_field("seq_id", DataType.INT32)
-        schema.add_field(field, DataType.FLOAT_VECTOR, dim=dim)
-        scanned = indexes.params({field: {"index_type": "FLAT", "metric_type": "COSINE"}})
-        asked = {"collection_name": name, "schema": schema, "index_params": scanned, "properties": dict(notes)}
+        asked, own = own_pages.schema(fields, ids)
+        asked |= {"collection_name": name, "properties": dict(notes)}
         if options is None:
             self.backend.create_collection(**asked)
         else:
-            keyed = options.model_copy(update={"own": {**options.own, "page_key": _PAGE_KEY}})
-            self._as_hooked(keyed, "create_collection", **asked)
+            self._as_hooked(options.model_copy(update={"own": {**options.own, **own}}), "create_collection", **asked)

@@ -7,6 +7,7 @@ from pymilvus import DataType
 
 from magic_vdb.connector.options import HookOptions
 from magic_vdb.errors import SettingsError
+from magic_vdb_milvus import compat
 from magic_vdb_milvus.table import Table, metric_of, split_path
 from magic_vdb_milvus.tables import indexes, storage
 from magic_vdb_milvus.tables.backend import Backend
@@ -40,6 +41,8 @@ def plan(
     if (general := options.manifest(name, fields)) is None:
         return None
 
+    if table.has_structs:
+        compat.require_structs()
     for column in page_key:
         if column == table.primary or table.columns.get(column, {"type": DataType.INT64})["type"] not in _KEY_TYPES:
             raise SettingsError(f"page_key must name integer or VARCHAR columns that rows share, got {column!r}")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from pymilvus.client.types import ConsistencyLevel
+
 from magic_vdb.connector import catalog
 from magic_vdb.connector.catalog import Catalog, Entry
 from magic_vdb.connector.collection import Collection
@@ -130,7 +132,7 @@ class Call:
     def _reader(self, collection: Collection) -> Store:
         """It reads as the stock client would, and also sees what this process has just written."""
         store = Store(self.backend, collection, self.given("consistency_level", "timeout", "cluster_id"))
-        is_strong = store.tables.source.described["consistency_level_name"] == "Strong"
+        is_strong = store.tables.source.described["consistency_level"] == ConsistencyLevel.Strong
         if is_strong or "consistency_level" in store.options or not self.backend.has_just_written(collection.name):
             return store
         return store.with_options(consistency_level="Session")

@@ -7,6 +7,7 @@ from pymilvus import CollectionSchema, DataType
 
 from magic_vdb.formats.stamp import STAMP_KEY
 from magic_vdb.hints import HINTS_KEY
+from magic_vdb_milvus import compat
 from magic_vdb_milvus.table import MAX_CAPACITY, Column, Table, split_path, struct_column
 from magic_vdb_milvus.tables.manifest import MilvusManifest
 
@@ -68,7 +69,7 @@ def for_facets(table: Table, manifest: MilvusManifest, kind: Kind) -> Collection
             (members.setdefault(name, []) if member else columns).append(vector)
     columns += [struct_column(name, vectors, MAX_CAPACITY, {}) for name, vectors in members.items()]
     columns += _summaries(manifest)
-    return CollectionSchema.construct_from_dict({"fields": columns, "enable_dynamic_field": table.dynamic})
+    return compat.schema({"enable_dynamic_field": table.dynamic}, columns)
 
 
 def mapped(table: Table, manifest: MilvusManifest) -> CollectionSchema:
@@ -94,7 +95,7 @@ def _changed(
 ) -> CollectionSchema:
     chosen = {split_path(path)[0] for path in manifest.fields}
     columns = [change(column) if name in chosen else column for name, column in table.columns.items()]
-    return CollectionSchema.construct_from_dict({**table.described, "fields": [*columns, *more]})
+    return compat.schema(table.described, [*columns, *more])
 
 
 def _summaries(manifest: MilvusManifest) -> list[Column]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from magic_vdb.errors import SettingsError
 from magic_vdb.formats.storage import Hnsw, Ivf, Storage
+from magic_vdb_milvus import compat
 from magic_vdb_milvus.table import split_path
 from magic_vdb_milvus.tables import indexes
 from magic_vdb_milvus.tables.backend import Backend
@@ -52,7 +53,8 @@ def kind_for(backend: Backend, manifest: MilvusManifest, *, structs: bool = True
     if not manifest.page_key:
         is_crowded = manifest.keep_originals and 2 * len(manifest.fields) > _MOST_VECTORS
         return "packed" if is_crowded else "struct"
-    if structs and not backend.is_lite and backend.version >= _HAS_STRUCTS and _suits_a_struct(manifest.storage):
+    has_structs = compat.HAS_STRUCTS and not backend.is_lite and backend.version >= _HAS_STRUCTS
+    if structs and has_structs and _suits_a_struct(manifest.storage):
         return "struct"
     # Whoever keeps nothing but facets and names an index for them means the facets themselves to be searched.
     return "rows" if chooses_index(manifest.storage) and not manifest.keep_originals else "packed"

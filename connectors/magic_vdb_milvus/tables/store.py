@@ -76,7 +76,10 @@ class Store:
     def facets(self) -> Layout:
         if self.tables.holder is None:
             raise MigrationError(f"{self.collection.name!r} has no facets yet: run `magic-vdb migrate`")
-        return Layout(self.tables.holder, self.manifest, holds_facets=True)
+        layout = Layout(self.tables.holder, self.manifest, holds_facets=True)
+        if layout.column(self.manifest.first_field) not in layout.table.columns:  # A client without structs hides them.
+            compat.require_structs()
+        return layout
 
     @property
     def has_companion(self) -> bool:

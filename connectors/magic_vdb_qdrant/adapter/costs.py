@@ -7,6 +7,7 @@ from qdrant_client import models
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.database import Cost, FieldCosts, Footprint
 from magic_vdb.search.stages import depths_in_force
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import reshaping, vectors
 from magic_vdb_qdrant.adapter.manifest import manifest_of, ours
 
@@ -24,7 +25,7 @@ def footprint(collection: Collection, pages: int) -> Footprint:
     for field in manifest.fields:
         names, own = manifest.names(field), declared[field]
         patch = _cost(own, config)
-        moved = _cost(own.model_copy(update={"on_disk": True, "memory": None}), config) if field in parked else patch
+        moved = _cost(own.model_copy(update=compat.ON_DISK), config) if field in parked else patch
         graph = _LINK_BYTES * vectors.SUMMARY_LINKS * bool(names.summary)
         each = [_cost(added[name], config) for name in (names.summary, names.stamp) if name]
         page = Cost(*(graph + sum(cost[at] for cost in each) for at in (0, 1)))
@@ -67,13 +68,13 @@ def _advice(shown: str, params: models.VectorParams, config: Any, field: str, af
 def _cost(params: models.VectorParams, config: Any) -> Cost:
     """Of one row. Quantization adds a copy, which is kept where the vectors are unless it says otherwise."""
     full = params.size * _BITS[params.datatype and params.datatype.value] / 8
-    in_memory = params.memory != models.Memory.COLD if params.memory else not params.on_disk
+    in_memory = placed != "cold" if (placed := compat.memory(params)) else not params.on_disk
     if (quantization := params.quantization_config or config.quantization_config) is None:
         return Cost(full * in_memory, full)
     [(kind, codes)] = quantization
     bits = {"scalar": 8, "binary": 1}.get(kind) or (32 / int(codes.compression.value[1:]) if kind == "product" else 4)
     coded = params.size * bits / 8 + 4 * (kind == "scalar")
-    codes_in_memory = codes.memory != models.Memory.COLD if codes.memory else bool(codes.always_ram or in_memory)
+    codes_in_memory = placed != "cold" if (placed := compat.memory(codes)) else bool(codes.always_ram or in_memory)
     return Cost(full * in_memory + coded * codes_in_memory, full + coded)
 
 

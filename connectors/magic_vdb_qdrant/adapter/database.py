@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import qdrant_client
 from qdrant_client import models
 
@@ -15,13 +16,13 @@ from magic_vdb import Calibration, MigrationError
 from magic_vdb.connector import database
 from magic_vdb.connector.bridge import explaining
 from magic_vdb.connector.collection import Collection
+from magic_vdb.connector.conditions import Condition
 from magic_vdb.connector.database import Footprint
 from magic_vdb.connector.description import Description
 from magic_vdb.connector.options import HookOptions
-from magic_vdb.connector.page import Page, PageHit, PageId
-from magic_vdb.formats.manifest import Manifest
-from magic_vdb.pages import Matrix
-from magic_vdb.search import stages as planning
+from magic_vdb.connector.page import Page, PageHit, PageId, number_or_uuid
+from magic_vdb.formats.manifest import Manifest, VectorField
+from magic_vdb.pages import Matrix, clean
 from magic_vdb.search.stages import Stages
 from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import (
@@ -87,10 +88,19 @@ class QdrantDatabase:
     def names(self) -> list[str]:
         return [found.name for found in self._backend.get_collections().collections]
 
-    def create(self, name: str, dims: Mapping[str, int], notes: Mapping[str, str], options: HookOptions | None) -> bool:
+    def create(
+        self,
+        name: str,
+        fields: Mapping[str, VectorField],
+        notes: Mapping[str, str],
+        options: HookOptions | None,
+        ids: type[int] | type[str] | None = None,
+    ) -> bool:
         declared = {
-            field: models.VectorParams(size=dim, distance=models.Distance.COSINE, multivector_config=vectors.MAX_SIM)
-            for field, dim in dims.items()
+            path: models.VectorParams(
+                size=field.dim, distance=models.Distance(field.metric.title()), multivector_config=vectors.MAX_SIM
+            )
+            for path, field in fields.items()
         }
         given: dict[str, Any] = {"vectors_config": declared, "metadata": dict(notes)}
         manifest = options and vectors.plan(name, declared, options, is_local=self._backend.transport == "local")
@@ -113,6 +123,12 @@ class QdrantDatabase:
 
     def note(self, name: str, key: str, text: str) -> None:
         metadata.note(self._backend, name, {key: text})
+
+    def key(self, collection: Collection, given: int | str) -> PageId:
+        return number_or_uuid(given)
+
+    def find(self, collection: Collection, condition: Condition) -> list[PageId]:
+        return list(self._ids(collection, None, filters.read(condition)))
 
     def spans(self, collection: Collection, size: int, after: PageId | None = None) -> Iterator[list[PageId]]:
         ids = (page for page in self._ids(collection, after) if page != after)
@@ -155,23 +171,20 @@ class QdrantDatabase:
         stages: Stages | None = None,
         condition: Any = None,
     ) -> list[list[PageHit]]:
-        manifest, described = collection.manifest, collection.description
-        is_live = not manifest.keep_originals or (manifest.state == "live" and not described.outdated)
-
-        def plan(wanted: int) -> Stages:
-            usual = planning.stages(manifest, collection.options.rerank, wanted, collection.pages)
-            return stages or (usual if is_live else planning.EXACT)
-
         found, limit = [], self._most(collection, limit) if stages else limit
         for query in queries:
-            nearest = models.NearestQuery.model_construct(nearest=query.tolist())
-            request = models.QueryRequest.model_construct(
-                query=nearest, using=field, filter=filters.read(condition), limit=limit, with_payload=stages is None
-            )
-            staged = Stager(self._backend, collection, plan, partial(collection.summary, self)).request(request, limit)
+            staged = self._staged(collection, field, query, limit, stages, condition)
             hits = self._backend.query_points(collection.name, **requests.as_arguments(staged, {})).points
             found.append([PageHit(point_id(hit.id), hit.score, hit.payload or {}) for hit in hits])
         return found
+
+    def request(self, collection: Collection, field: str, query: Any, limit: int, condition: Any) -> Any:
+        manifest = manifest_of(collection)
+        dim = manifest.fields[field].dim
+        tokens = clean(np.ones((1, dim)) if query is None else query, "the query", dim)
+        staged = self._staged(collection, field, tokens, limit, None, condition)
+        body = staged.model_dump(mode="json", exclude_none=True, by_alias=True)
+        return body if query is not None else requests.with_placeholders(body, manifest, field)
 
     def plan(self, source: Description, options: HookOptions) -> Manifest | None:
         declared, stored = vectors.declared(source), source.manifest
@@ -224,6 +237,20 @@ class QdrantDatabase:
 
     def close(self) -> None:
         self._backend.close()
+
+    def _staged(
+        self, collection: Collection, field: str, query: Matrix, limit: int, stages: Stages | None, condition: Any
+    ) -> models.QueryRequest:
+        def plan(wanted: int) -> Stages:
+            return stages or collection.stages(wanted)
+
+        nearest = models.NearestQuery.model_construct(nearest=query.tolist())
+        request = models.QueryRequest.model_construct(
+            query=nearest, using=field, filter=filters.read(condition), limit=limit, with_payload=stages is None
+        )
+        stager = Stager(self._backend, collection, plan, partial(collection.summary, self))
+        staged = stager.request(request, limit)
+        return staged.model_copy(update={"with_vector": stager.guarded(None)})
 
     def _ids(self, collection: Collection, offset: PageId | None = None, condition: Any = None) -> Iterator[PageId]:
         while True:

@@ -15,6 +15,7 @@ from magic_vdb.connector.collection import Calibrations, Collection
 from magic_vdb.connector.deriving import fault
 from magic_vdb.connector.page import PageId
 from magic_vdb.formats import stamp
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import legacy, metadata, vectors, wire
 from magic_vdb_qdrant.adapter.backend import Backend, is_not_found
 from magic_vdb_qdrant.adapter.filters import all_of, among, having, having_any, without
@@ -94,6 +95,7 @@ def _update(
     for page in changes:
         by_shard[shard_keys[page]].append(page)
     size = metadata.strict(collection.description, "upsert_max_batchsize") or len(changes)
+    size = 1 if compat.is_early_local(backend.stock) else size
     for shard_key, pages in by_shard.items():
         while some := pages[:size]:
             updates = [wire.update(page, changes[page]) for page in some]

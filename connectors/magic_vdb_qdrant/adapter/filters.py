@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from qdrant_client import grpc, models
 from qdrant_client.conversions.conversion import GrpcToRest
 
+from magic_vdb.connector.conditions import Compares, Condition, Equals, Joined
 from magic_vdb.connector.page import PageId
 from magic_vdb.errors import SettingsError
 
@@ -18,11 +19,28 @@ def parse(given: Any) -> models.Filter | None:
 
 
 def read(given: Any) -> models.Filter | None:
-    """A filter that was given to a command, where it may be JSON."""
+    """A filter that was given to a command, where it may be JSON or a `Condition`."""
+    if isinstance(given, Condition):
+        return all_of(_translated(given))
     try:
         return models.Filter.model_validate_json(given) if isinstance(given, str) else parse(given)
     except ValidationError as error:
         raise SettingsError(f"that is not a Qdrant filter: {error.errors()[0]['msg']}, in {given!r:.200}") from None
+
+
+def _translated(condition: Condition) -> Any:
+    match condition:
+        case Joined("any", ()):  # To Qdrant, an empty `should` is no condition at all.
+            return among([])
+        case Joined(needs, parts):
+            clause = {"all": "must", "any": "should", "none": "must_not"}[needs]
+            return models.Filter(**{clause: list(map(_translated, parts))})  # type: ignore[arg-type]
+        case Equals(key, str() | int() as value):
+            return models.FieldCondition(key=f'"{key}"', match=models.MatchValue(value=value))
+        case Equals(key, value):
+            return models.FieldCondition(key=f'"{key}"', range=models.Range(gte=float(value), lte=float(value)))
+        case Compares(key, relation, value):
+            return models.FieldCondition(key=f'"{key}"', range=models.Range(**{relation: value}))
 
 
 def listed(given: Any) -> list[Any]:

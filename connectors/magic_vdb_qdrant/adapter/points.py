@@ -18,6 +18,7 @@ from magic_vdb.formats import stamp
 from magic_vdb.formats.seal import is_sealed
 from magic_vdb.hints import HINTS_KEY
 from magic_vdb.pages import Matrix, as_matrix
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import vectors
 from magic_vdb_qdrant.adapter.manifest import QdrantManifest, manifest_of, ours
 
@@ -136,6 +137,6 @@ def point_id(given: Any) -> PageId:
     if isinstance(given, int | np.integer):
         return int(given)
     try:
-        return str(UUID(str(given)))
+        return compat.spelled(str(given), str(UUID(str(given))))
     except ValueError:
         raise PageError(f"page {given!r}", "has an id that is neither an integer nor a UUID") from None

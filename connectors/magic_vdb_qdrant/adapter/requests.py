@@ -54,6 +54,17 @@ def as_arguments(request: models.QueryRequest, given: Mapping[str, Any]) -> dict
     return {name: value for name, value in named.items() if value is not None or given.get(name) is not None}
 
 
+def with_placeholders(stage: dict[str, Any], manifest: QdrantManifest, field: str) -> dict[str, Any]:
+    """The JSON of a staged request, with a name in place of each vector."""
+    names = manifest.names(field)
+    if "nearest" in stage.get("query", ()):
+        is_short = stage["using"] == names.facets and manifest.width(field) < manifest.fields[field].dim
+        name = "$SUMMARY" if stage["using"] == names.summary else "$SHORT_QUERY" if is_short else "$QUERY"
+        stage = stage | {"query": {"nearest": name}}
+    below = [with_placeholders(part, manifest, field) for part in filters.listed(stage.get("prefetch"))]
+    return stage | ({"prefetch": below} if below else {})
+
+
 def with_facets(selector: Any, manifest: QdrantManifest) -> Any:
     """A `with_vectors` that names a finalized field must fetch its facets."""
     if not (isinstance(selector, list | tuple) and manifest.finalized):

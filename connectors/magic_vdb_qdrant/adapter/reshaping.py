@@ -11,6 +11,7 @@ from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.description import Description
 from magic_vdb.formats.job import JOB_KEY, Job
 from magic_vdb.formats.manifest import MANIFEST_KEY
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import calibrations, legacy, metadata, vectors
 from magic_vdb_qdrant.adapter.backend import Backend
 from magic_vdb_qdrant.adapter.manifest import QdrantManifest, ours
@@ -68,7 +69,7 @@ def to_park(found: Description, manifest: QdrantManifest) -> list[str]:
 
 
 def is_unplaced(params: models.VectorParams) -> bool:
-    return params.on_disk is None and params.memory is None
+    return params.on_disk is None and compat.memory(params) is None
 
 
 def _companion(backend: Backend, found: Description) -> Description | None:
@@ -113,11 +114,11 @@ def _park(backend: Backend, found: Description, manifest: QdrantManifest) -> Non
     before, fields = dict(job.placement or {}), to_park(found, manifest)
     changes: dict[str, Any] = {field: was for field, was in before.items() if field not in fields and field in declared}
     for field in fields:
-        params = declared[field]
-        where = {"memory": params.memory.value} if params.memory else {"on_disk": bool(params.on_disk)}
+        params, placed = declared[field], compat.memory(declared[field])
+        where = {"memory": placed} if placed else {"on_disk": bool(params.on_disk)}
         graph = {"hnsw_config": {"m": vectors.links(config, field)}} if manifest.parked == "unindexed" else {}
         before[field] = where | graph | before.get(field, {})
-        changes[field] = ({"memory": "cold"} if params.memory else {"on_disk": True}) | {key: {"m": 0} for key in graph}
+        changes[field] = ({"memory": "cold"} if placed else {"on_disk": True}) | {key: {"m": 0} for key in graph}
     if fields and before != job.placement:
         unplaced = sorted({*getattr(job, "unplaced", ()), *(f for f in fields if is_unplaced(declared[f]))})
         metadata.note(

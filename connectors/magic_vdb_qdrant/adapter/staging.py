@@ -19,6 +19,7 @@ from magic_vdb.compression.summary import Summary
 from magic_vdb.connector.collection import Collection
 from magic_vdb.pages import Matrix
 from magic_vdb.search.stages import EXACT, Stages
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import vectors
 from magic_vdb_qdrant.adapter.backend import Backend
 from magic_vdb_qdrant.adapter.filters import all_of, among, having, listed, without
@@ -62,8 +63,26 @@ class Stager:
     def request(self, given: models.QueryRequest, wanted: int, groups: Sequence[Any] = ()) -> models.QueryRequest:
         """A copy with our stages in it. Each of `groups` is a filter that gets candidates of its own."""
         staged = self._staged(given, wanted, given.shard_key, groups)
+        if compat.is_early_local(self.backend.stock):
+            compat.fill_lacking_multivectors(self.backend.stock, self.collection.name)
+            staged = _filtered_throughout(staged)
         # Local mode always scans, and warns of any search parameters.
         return staged.model_copy(update={"params": given.params}) if self.backend.transport == "local" else staged
+
+    def guarded(self, selector: Any) -> Any:
+        """The vectors to ask for with the hits of the request that was staged.
+
+        A summary means nothing to another collection, as behind an alias that has moved. That one lacks this stamp.
+        """
+        manifest = self._manifest
+        if (
+            manifest.summary
+            and manifest.summary.learned
+            and selector is not True
+            and any(p.summary for p in self.taken)
+        ):
+            return [*(selector or ()), manifest.names(manifest.first_field).stamp]
+        return selector
 
     def _staged(self, stage: Stage, wanted: int, shard_key: Any = None, groups: Sequence[Any] = ()) -> Stage:
         below = [self._staged(part, part.limit or DEFAULT_LIMIT, shard_key) for part in listed(stage.prefetch)]
@@ -233,6 +252,13 @@ def _nearest(vector: Any, mmr: Any = None) -> models.NearestQuery:
 
 def _where(*conditions: Any) -> models.Filter | None:
     return all_of(*conditions) if any(condition is not None for condition in conditions) else None
+
+
+def _filtered_throughout(stage: Stage, above: models.Filter | None = None) -> Stage:
+    """With each stage's filter on its prefetches too, where a server applies it."""
+    condition = _where(above, stage.filter)
+    below = [_filtered_throughout(part, condition) for part in listed(stage.prefetch)]
+    return stage.model_copy(update={"filter": condition, "prefetch": below or None})
 
 
 def _has_vectors(query: Any) -> bool:

@@ -11,6 +11,7 @@ from magic_vdb.connector.options import HookOptions
 from magic_vdb.formats import stamp
 from magic_vdb.formats.manifest import VectorField
 from magic_vdb.formats.storage import Hnsw, Ivf, Storage
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter.manifest import QdrantManifest, ours
 
 NO_GRAPH = models.HnswConfigDiff(m=0)
@@ -20,16 +21,14 @@ SUMMARY_LINKS = 24
 _SCANNED_SUMMARIES = 12_000
 """Up to this many summaries of a segment are scanned: under a selective filter, a graph would fall apart."""
 
-_IN_MEMORY = models.Memory.PINNED
-_DATATYPES = {"float32": None, "4bit": models.Datatype.TURBO4}
 _QUANTIZATION: dict[Any, Any] = {
     "int8": models.ScalarQuantization(
-        scalar=models.ScalarQuantizationConfig(type=models.ScalarType.INT8, memory=_IN_MEMORY)
+        scalar=models.ScalarQuantizationConfig(type=models.ScalarType.INT8, **compat.CODES_IN_MEMORY)
     ),
     "pq": models.ProductQuantization(
-        product=models.ProductQuantizationConfig(compression=models.CompressionRatio.X16, memory=_IN_MEMORY)
+        product=models.ProductQuantizationConfig(compression=models.CompressionRatio.X16, **compat.CODES_IN_MEMORY)
     ),
-    "binary": models.BinaryQuantization(binary=models.BinaryQuantizationConfig(memory=_IN_MEMORY)),
+    "binary": models.BinaryQuantization(binary=models.BinaryQuantizationConfig(**compat.CODES_IN_MEMORY)),
 }
 _OVERSAMPLING: dict[Any, float] = {"pq": 4, "binary": 8}
 
@@ -115,15 +114,16 @@ def added(manifest: QdrantManifest) -> dict[str, models.VectorParams]:
 def facet_settings(manifest: QdrantManifest, field: str) -> dict[str, Any]:
     """Those of `VectorParams` that a field of facets must have."""
     storage = manifest.storage
+    floats = models.Datatype.FLOAT16 if storage.is_half else None
     settings = {
         "size": manifest.width(field),
         "distance": models.Distance.DOT,
         "multivector_config": MAX_SIM,
-        "datatype": _DATATYPES.get(storage.precision or "", models.Datatype.FLOAT16),
+        "datatype": compat.four_bits() if storage.precision == "4bit" else floats,
         "quantization_config": _QUANTIZATION.get(storage.precision),
     }
     if storage.is_quantized:
-        settings |= {"on_disk": True, "memory": None}
+        settings |= compat.ON_DISK
     if isinstance(graph := storage.index, Hnsw):
         settings |= {"hnsw_config": models.HnswConfigDiff(m=graph.m, ef_construct=graph.build)}
     return settings

@@ -11,6 +11,7 @@ from magic_vdb.compression.summary import Summary
 from magic_vdb.connector.collection import Collection
 from magic_vdb.search import paging
 from magic_vdb.search.stages import EXACT, Stages, stages
+from magic_vdb_qdrant import compat
 from magic_vdb_qdrant.adapter import requests
 from magic_vdb_qdrant.adapter.backend import is_refusal, is_unknown_vector
 from magic_vdb_qdrant.adapter.filling import without_facets
@@ -144,7 +145,7 @@ class _Searcher:
         stager = Stager(call.backend, self._collection, self._plan, self._summary)
         with call.catalog.counters.timing("plan"):
             staged = stager.request(request, wanted, groups)
-        if manifest.keep_originals and (manifest.state != "live" or request.with_prefetch_scores):
+        if manifest.keep_originals and (manifest.state != "live" or compat.wants_prefetch_scores(request)):
             cause = "prefetch scores were asked for" if manifest.state == "live" else f"the facets are {manifest.state}"
             staged, stager.fallback, stager.taken = request, cause, [EXACT] * len(stager.taken)
         elif stager.fallback:
@@ -155,15 +156,7 @@ class _Searcher:
                 if field == manifest.first_field:
                     call.catalog.monitoring.asked(call.name, query)
 
-        selector = requests.with_facets(request.with_vector, manifest)
-        # A summary means nothing to another collection, as behind an alias that has moved. That one lacks this stamp.
-        if (
-            manifest.summary
-            and manifest.summary.learned
-            and selector is not True
-            and any(p.summary for p in stager.taken)
-        ):
-            selector = [*(selector or ()), manifest.names(manifest.first_field).stamp]
+        selector = stager.guarded(requests.with_facets(request.with_vector, manifest))
         is_own = stager.taken and (request.using or "") in manifest.fields
         if is_own and stager.queries and stager.taken[-1].originals and stager.taken[-1] != EXACT:
             self._rescored.add(id(request))

@@ -1,0 +1,1 @@
+"""Stores for LangChain and LlamaIndex. Each is a thin layer over `TextStore`."""
