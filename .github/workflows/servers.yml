@@ -21,6 +21,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: docker compose up --detach --wait
-      - run: scripts/test tests/contract -k docker
+      - run: scripts/test -n 0 -k docker
       - if: failure()
         run: docker compose logs --tail 200

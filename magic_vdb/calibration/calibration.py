@@ -49,11 +49,13 @@ class Calibration:
 
     tokens: QueryTokens = field(repr=False)
     model: str | None = None
+    """The encoder's name."""
     method: str = "fit"
+    """The one that a compressor uses by default."""
     scores: Mapping[str, float] = field(default_factory=dict, repr=False)
     """For each method, from 0 to 1, how well it kept exact search's order on queries that were set aside."""
     query_signatures: Matrix = field(default_factory=lambda: signatures.of([]), repr=False)
-    """Of the queries that it was built from."""
+    """A few numbers for each query that it was built from, by which `used` knows them."""
     summary: LearnedSummary | None = field(default=None, repr=False)
     """None if there were too few sample pages, or the file is from before summaries."""
     reach: Reach | None = field(default=None, repr=False)
@@ -169,7 +171,7 @@ class Calibration:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Raises `CalibrationError` for a file that is truncated, damaged, foreign or from a newer release."""
+        """Read what `save` wrote. Raises `CalibrationError` for a file that is damaged, foreign or too new."""
         if (size := Path(path).stat().st_size) > _MAX_FILE_BYTES:
             raise CalibrationError(f"{path} is not a magic-vdb calibration: at {size:,} bytes it is too large")
         return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))

@@ -53,6 +53,8 @@ class Page:
 
 @dataclass(frozen=True)
 class PageHit:
+    """A page that a search found, with its MaxSim."""
+
     id: PageId
     score: float
     payload: dict[str, Any]

@@ -84,11 +84,12 @@ class TextStore:
         self.close()
 
     def close(self) -> None:
+        """Close the database, unless it was given as a client. A `with` block does this."""
         if self._is_ours:
             self._database.close()
 
     def add(self, texts: Iterable[Text]) -> list[str]:
-        """Returns their ids. A text replaces any that has its id."""
+        """Encode and write them, and return their ids. A text replaces any that has its id."""
         named = [replace(text, id=str(uuid4() if text.id is None else text.id)) for text in texts]
         distinct = list({text.id: text for text in named}.values())
         with self._writing:

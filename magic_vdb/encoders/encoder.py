@@ -11,17 +11,20 @@ RESOLUTION = 1600
 
 
 class Encoder(Protocol):
-    """Encoding gives one (rows, dim) float32 array for each input, without padding. No input is cut short."""
+    """A late-interaction model. Encoding gives one (rows, dim) float32 array for each input, whole and unpadded."""
 
     name: str
     resolution: int | None
     """For a visual model, whose pages are PIL images, the longer side to give them. None for a text model."""
 
-    def encode_pages(self, pages: Sequence[Any]) -> list[Matrix]: ...
+    def encode_pages(self, pages: Sequence[Any]) -> list[Matrix]:
+        """From texts or, for a visual model, PIL images."""
 
-    def encode_queries(self, queries: Sequence[str]) -> list[Matrix]: ...
+    def encode_queries(self, queries: Sequence[str]) -> list[Matrix]:
+        """One that is longer than the model reads is refused."""
 
-    def inspect_page(self, page: Any, *, attention: bool = False) -> EncodedPage: ...
+    def inspect_page(self, page: Any, *, attention: bool = False) -> EncodedPage:
+        """One page, with its grid and, if asked, its attention."""
 
     def split(self, text: str) -> list[str]:
         """Parts that the model reads whole, and that together hold all of the text."""

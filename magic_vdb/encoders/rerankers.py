@@ -16,6 +16,8 @@ _PROMPT = (
 
 
 class Reranker(Protocol):
+    """A model that reads a query and a page together."""
+
     resolution: int | None
     """For one whose pages are PIL images, the longer side to give them. None for one that reads text."""
 

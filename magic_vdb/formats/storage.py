@@ -16,8 +16,11 @@ _BITS = {"float32": 32, "float16": 16, "int8": 8, "4bit": 4, "pq": 2, "binary": 
 
 
 class Hnsw(Settings):
+    """A graph index."""
+
     name: Literal["hnsw"] = "hnsw"
     m: int = Field(default=32, ge=4, le=512)
+    """How many links each page has."""
     build: int = Field(default=200, ge=8, le=4096)
     """The beam's width in building, `ef_construction`."""
     search: int = Field(default=256, ge=1, le=16_384)
@@ -25,13 +28,18 @@ class Hnsw(Settings):
 
 
 class Ivf(Settings):
+    """An index of inverted lists, which only Milvus has."""
+
     name: Literal["ivf"] = "ivf"
     lists: int = Field(default=256, ge=1, le=65_536)
     """About the square root of the number of facets is usual."""
     probes: int = Field(default=24, ge=1, le=65_536)
+    """How many lists a search reads."""
 
 
 class Storage(Settings):
+    """The precision and the index of the facets. Text such as "int8+hnsw" serves in its place."""
+
     precision: Precision | None = None
     """None is float16 where the engine has it, and float32 elsewhere."""
     index: Annotated[Hnsw | Ivf, Field(discriminator="name")] | None = None

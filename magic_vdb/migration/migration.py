@@ -32,7 +32,7 @@ from magic_vdb.progress import Progress, silently
 
 
 class Migration:
-    """One collection's way to facets, and back.
+    """Compresses an existing collection, and can undo that. Each method is the command of the same name.
 
     The settings are those of `Compressor` and of the hooks. Any that is left out stays as it is stored, or takes its
     default on a collection that has no facets yet.
@@ -91,14 +91,16 @@ class Migration:
         self.close()
 
     def close(self) -> None:
+        """Close the database, unless it was given as a client. A `with` block does this."""
         if self._address:
             self._database.close()
 
     def status(self) -> Status:
+        """The collection's state, counts, sizes, settings and depths."""
         return status(self._target())
 
     def dry_run(self, *, rebuild: bool = False, rate: float | None = None, park_originals: bool = False) -> Estimate:
-        """Writes nothing."""
+        """Estimate what `migrate` would take and save, from a sample. It writes nothing."""
         target, rate = self._target(), checked_rate(rate)
         planned = plan(target, self._asked, rebuild=rebuild)
         return estimate(target, planned.but(planned.description, _parked(planned.manifest, park_originals)), rate)

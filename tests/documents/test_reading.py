@@ -112,7 +112,7 @@ def test_html_gives_the_words_that_a_browser_shows(tmp_path, encoding):
 
 def test_a_word_document_gives_its_body_tables_and_footnotes(tmp_path, monkeypatch):
     def part(root, inner):
-        return f'<w:{root} xmlns:w="{OFFICE}/wordprocessingml/2006/main" xmlns:r="{OFFICE}/relationships">{inner}</w:{root}>'
+        return f'<w:{root} xmlns:w="{OFFICE}/wordprocessingml/2006/main" xmlns:r="{OFFICE}/r">{inner}</w:{root}>'
 
     def links(**targets):
         kind = f"{OFFICE}/officeDocument/2006/relationships"

@@ -1,4 +1,4 @@
-"""These need colpali-engine and torchvision: see docs/testing.md."""
+"""These need colpali-engine and torchvision: see CONTRIBUTING.md."""
 
 import io
 import json

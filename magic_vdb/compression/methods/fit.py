@@ -34,15 +34,17 @@ class Fit(Method):
     effort: Literal["quick", "thorough"] = "quick"
     """"thorough" changes the defaults below, and takes several times as long."""
     tokens: int = Field(default=1000, ge=1)
+    """How many of the calibration's tokens to fit."""
     detail: float = Field(default=0.75, gt=0, le=1)
     """A token's best patch is sought along the tokens' main axes, which hold this share of their variance."""
     samples: int = Field(default=10, ge=1)
     """How many patches the transport moves for each facet."""
     rounds: int = Field(default=2, ge=1)
-    """Of the transport."""
+    """How often the transport runs."""
     steps: int = Field(default=5, ge=1)
+    """How often the facets move to lower the error."""
     probes: float = Field(default=0.4, gt=0, le=8)
-    """For each patch."""
+    """How many probes there are for each patch."""
     probe_share: float = Field(default=0.28, ge=0)
     """The weight of all probes together, against 1 for the real tokens."""
     focus: float = Field(default=3.5, ge=0, le=30)
