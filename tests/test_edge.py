@@ -52,6 +52,8 @@ def test_a_name_stays_inside_the_folder_and_takes_nothing_that_is_there(tmp_path
         with pytest.raises(SettingsError, match=r"name is that of a folder|is no collection"):
             database.create(name, {}, {"a": "b"}, None)
         database.drop("notes")
+    with pytest.raises(SettingsError, match="closed"):
+        database.names()
     assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["store", ".lock", "notes"]
 
 

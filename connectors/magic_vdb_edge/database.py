@@ -39,20 +39,26 @@ class EdgeDatabase:
     """A description's `schema` is the settings of each vector."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._is_open = folder, True
+        self._opened: Folder | None = folder
+
+    @property
+    def _folder(self) -> Folder:
+        if self._opened is None:
+            raise SettingsError("this database has been closed")
+        return self._opened
 
     def describe(self, name: str) -> Description | None:
         if (shard := self._folder.shard(name)) is None:
             return None
-        with shard.turn:
+        with shard.lock:
             vectors, manifest, pages = shard.config.get("vectors", {}), layout.stored_manifest(shard), 0
             if vectors:
                 with shard.engine() as engine:
                     pages = engine.info().points_count
             datatypes = {field: params["datatype"] for field, params in vectors.items() if params.get("datatype")}
-            return Description(
-                name, shard.notes, layout.fields(vectors, manifest), manifest, pages, datatypes, schema=vectors
-            )
+            fields = layout.fields(vectors, manifest)
+            has_others = bool(vectors.keys() - {*fields, *layout.ours(manifest)} or shard.config.get("sparse_vectors"))
+            return Description(name, shard.notes, fields, manifest, pages, datatypes, False, has_others, vectors)
 
     def names(self) -> list[str]:
         return self._folder.names()
@@ -117,13 +123,13 @@ class EdgeDatabase:
             return [_page(record, manifest) for record in engine.retrieve(list(ids), True, vectors and wanted)]
 
     def write(self, collection: Collection, pages: Sequence[Page]) -> None:
-        with (shard := self._shard(collection.name)).turn:
-            manifest = (now := self._now(collection)).manifest
+        with (shard := self._shard(collection.name)).lock:
+            manifest = (current := self._current(collection)).manifest
             for page in pages:
                 for field, rows in page.vectors.items():  # The engine takes NaN, and panics on ragged rows.
                     as_matrix(rows, f"page {page.id}", manifest.dims(field))
                 deriving.check(page, manifest, f"page {page.id}")
-            derived = pages if manifest.state == "paused" else now.deriver(self).derive(pages)
+            derived = pages if manifest.state == "paused" else current.deriver(self).derive(pages)
             points = [_point(page, manifest) for page in derived]
             shard.update(edge.UpdateOperation.upsert_points(points), len(points))
             collection.pages += len(points)
@@ -140,12 +146,12 @@ class EdgeDatabase:
         stages: Stages | None = None,
         condition: Any = None,
     ) -> list[list[PageHit]]:
-        with (shard := self._shard(collection.name)).turn:
+        with (shard := self._shard(collection.name)).lock:
             if stages or shard.unindexed > _MOST_UNINDEXED:
                 shard.optimize()
-            now = collection if stages else self._now(collection)
-            plan, manifest = stages or now.stages(limit), now.manifest
-            summary = now.summary(self) if plan.summary else None
+            current = collection if stages else self._current(collection)
+            plan, manifest = stages or current.stages(limit), current.manifest
+            summary = current.summary(self) if plan.summary else None
             with shard.engine() as engine:
                 asked = (as_matrix(query, "the query", manifest.fields[field].dim) for query in queries)
                 found = (
@@ -179,9 +185,9 @@ class EdgeDatabase:
         layout.apply(self._shard(collection.name), manifest, collection.options.calibration)
 
     def refresh(self, collection: Collection, ids: Sequence[PageId]) -> None:
-        """Nobody else writes during its turn, so a page is still what it read."""
+        """Nobody else writes while it has the lock, so a page is still what it read."""
         manifest = collection.manifest
-        with (shard := self._shard(collection.name)).turn:
+        with (shard := self._shard(collection.name)).lock:
             pages = [
                 page for page in self.read(collection, ids, vectors=True) if manifest.keep_originals or page.vectors
             ]
@@ -206,16 +212,16 @@ class EdgeDatabase:
                 shard.update(edge.UpdateOperation.delete_vectors_by_filter(faceted, [field]), found.pages)
 
     def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
-            self._folder.close()
+        folder, self._opened = self._opened, None
+        if folder:
+            folder.close()
 
     def _shard(self, name: str) -> Shard:
         if (shard := self._folder.shard(name)) is None:
             raise SettingsError(f"there is no collection {name!r}")
         return shard
 
-    def _now(self, collection: Collection) -> Collection:
+    def _current(self, collection: Collection) -> Collection:
         """As it is at this moment, which a command on another thread may have changed."""
         stored = layout.stored_manifest(self._shard(collection.name)) or collection.manifest.but(state="paused")
         return collection if stored == collection.manifest else collection.but(collection.description, stored)

@@ -4,7 +4,7 @@ import json
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -22,7 +22,7 @@ class Shard:
     """One collection. Threads take turns with it, as a change of its settings closes it for a moment."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.turn = path, threading.RLock()
+        self.path, self.lock = path, threading.RLock()
         self.unindexed = 0
         """How many points have changed since it was last optimized."""
         self._engine: edge.EdgeShard | None = None
@@ -37,14 +37,14 @@ class Shard:
         return _read(self.path / _NOTES)
 
     def note(self, changes: Mapping[str, str | None]) -> None:
-        with self.turn:
+        with self.lock:
             _write(
                 self.path / _NOTES, {key: text for key, text in {**self.notes, **changes}.items() if text is not None}
             )
 
     @contextmanager
     def engine(self) -> Iterator[edge.EdgeShard]:
-        with self.turn:
+        with self.lock:
             self._engine = self._engine or edge.EdgeShard.load(str(self.path))
             yield self._engine
 
@@ -55,7 +55,7 @@ class Shard:
 
     def configure(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
         """Change some vectors' settings, for which the engine has no call."""
-        with self.turn:
+        with self.lock:
             wanted = self.config
             for name, settings in changes.items():
                 wanted["vectors"][name] = {
@@ -68,14 +68,14 @@ class Shard:
 
     def optimize(self) -> None:
         """Build the graphs and codes, and free what was deleted. Nothing does that in the background."""
-        with self.turn:
+        with self.lock:
             if self.unindexed:
                 with self.engine() as engine:
                     engine.optimize()
                 self.unindexed = 0
 
     def close(self) -> None:
-        with self.turn:
+        with self.lock:
             if self._engine:
                 self._engine.close()
             self._engine = None
@@ -85,13 +85,13 @@ class Folder:
     """One process has it open at a time, and its users in that process share it."""
 
     _open: ClassVar[dict[Path, "Folder"]] = {}
-    _turn: ClassVar[Any] = threading.RLock()
+    _lock: ClassVar[Any] = threading.RLock()
 
     def __init__(self, path: Path) -> None:
         self._path, self._users, self._shards = path, 0, dict[str, Shard]()
-        self._lock = FileLock(path / ".lock", _LOCK_SECONDS, thread_local=False)
+        self._file_lock = FileLock(path / ".lock", _LOCK_SECONDS, thread_local=False)
         try:
-            self._lock.acquire()
+            self._file_lock.acquire()
         except Timeout:
             raise SettingsError(f"another process has {path} open: wait for it, or use a Qdrant server") from None
         for left in path.glob(".magic_vdb_*"):  # By a process that was killed while it made or dropped a collection.
@@ -105,22 +105,22 @@ class Folder:
                 "a file" if path.is_file() else "a store of `qdrant:`" if (path / "meta.json").exists() else "a shard"
             )
             raise SettingsError(f"{location} is {kind}, and `qdrant-edge:` takes a folder that holds shards")
-        with cls._turn:
+        with cls._lock:
             path.mkdir(parents=True, exist_ok=True)
             folder = cls._open[path] = cls._open.get(path) or cls(path)
             folder._users += 1
             return folder
 
     def close(self) -> None:
-        with self._turn:
-            for shard in list(self._shards.values()):
-                shard.optimize()
+        with self._lock, ExitStack() as afterwards:
             self._users -= 1
+            shards = list(self._shards.values())
             if not self._users:
-                for shard in list(self._shards.values()):
-                    shard.close()
                 del self._open[self._path]
-                self._lock.release()
+                for close in (self._file_lock.release, *(shard.close for shard in shards)):
+                    afterwards.callback(close)
+            for shard in shards:
+                shard.optimize()
 
     def names(self) -> list[str]:
         return sorted(
@@ -132,7 +132,7 @@ class Folder:
 
     def create(self, name: str, fill: Callable[[Shard], None]) -> bool:
         """It is made under another name, and so appears whole or not at all."""
-        with self._turn:
+        with self._lock:
             if (path := self._place(name)).exists():
                 if not _is_collection(path):
                     raise SettingsError(f"{path} exists, and is no collection")
@@ -146,9 +146,9 @@ class Folder:
             return True
 
     def drop(self, name: str) -> None:
-        with self._turn:
+        with self._lock:
             if shard := self.shard(name):
-                with shard.turn:
+                with shard.lock:
                     self._shards.pop(name).close()
                     shutil.rmtree(shard.path.rename(self._spare()))
 

@@ -79,7 +79,7 @@ def calibration_path(shard: Shard, key: str) -> Path:
 
 def apply(shard: Shard, manifest: Manifest | None, calibration: Calibration | None) -> None:
     """Each step can follow a kill after any other."""
-    with shard.turn:
+    with shard.lock:
         stored, key = stored_manifest(shard), manifest and manifest.calibration_key
         if key and calibration and not calibration_path(shard, key).exists():
             calibration.save(calibration_path(shard, key))
@@ -88,7 +88,7 @@ def apply(shard: Shard, manifest: Manifest | None, calibration: Calibration | No
         if not (stored and is_same and stored.state != "paused"):
             _replace_vectors(shard, stored, manifest)
         shard.note({MANIFEST_KEY: manifest.text()} if manifest else {MANIFEST_KEY: None, JOB_KEY: None})
-        for path in shard.path.glob("calibration-*"):
+        for path in shard.path.glob(calibration_path(shard, "[0-9a-f]" * 32).name):
             if path != calibration_path(shard, key or ""):
                 path.unlink()
 

@@ -37,14 +37,14 @@ def all_of(*conditions: str | None) -> str:
     return given[0] if len(given) == 1 else " and ".join(f"({condition})" for condition in given)
 
 
-def translated(condition: Condition, always: str, *, is_lite: bool) -> str:
-    """For payloads in dynamic keys. `always` is an expression that every row passes, as Milvus has no `true`."""
+def translated(condition: Condition, every_row: str, *, is_lite: bool) -> str:
+    """For payloads in dynamic keys. `every_row` is an expression that every row passes, as Milvus has no `true`."""
 
-    def said(part: Condition, holds: bool) -> str:
+    def written(part: Condition, is_true: bool) -> str:
         if isinstance(part, Joined):
-            needs_all = (part.needs != "any") == holds
-            terms = [f"({said(one, holds != (part.needs == 'none'))})" for one in part.parts]
-            return (" and " if needs_all else " or ").join(terms) or (always if needs_all else f"not ({always})")
+            needs_all = (part.needs != "any") == is_true
+            terms = [f"({written(one, is_true != (part.needs == 'none'))})" for one in part.parts]
+            return (" and " if needs_all else " or ").join(terms) or (every_row if needs_all else f"not ({every_row})")
         key, value = f"$meta[{literal(part.key)}]", part.value
         text = literal(value) if isinstance(value, str) else str(value).lower()
         if isinstance(part, Equals):
@@ -55,9 +55,9 @@ def translated(condition: Condition, always: str, *, is_lite: bool) -> str:
         else:
             term = f"{key} {_RELATIONS[part.relation]} {text}"
         # On some servers, a comparison with a missing key is neither true nor false.
-        return term if holds else f"not (exists {key}) or not ({term})"
+        return term if is_true else f"not (exists {key}) or not ({term})"
 
-    return said(condition, True)
+    return written(condition, True)
 
 
 def names(expression: str | None) -> set[str]:

@@ -67,7 +67,7 @@ def fill_lacking_multivectors(local: Any, name: str) -> None:
 
 
 def spelled(given: str, canonical: str) -> str:
-    """A UUID. Before 1.20, local mode takes each spelling of one for another id."""
+    """The spelling of a UUID to use. Before 1.20, local mode takes each spelling for another id."""
     return given if VERSION < (1, 20) else canonical
 
 

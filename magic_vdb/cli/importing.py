@@ -62,10 +62,8 @@ def import_vectors(
         encoder.adopt(tokens.model if tokens else None, str(calibration))
         for source in () if model else found:
             encoder.adopt(source.model, str(source.path))
-        setup, kind = (
-            Setup(tokens, keep, method, dimensions, per_page, storage, keep_originals),
-            importing.checked(found),
-        )
+        setup = Setup(tokens, keep, method, dimensions, per_page, storage, keep_originals)
+        importing.check(found)
         with closing(patient(open_database(db, create=True))) as database:
             clear_unfinished(database, collection)
             if target := indexing.opened(database, collection, encoder):
@@ -75,7 +73,7 @@ def import_vectors(
                     typer.echo(f"{collection!r} is calibrated already, so --queries has no effect", err=True)
             else:
                 # A model that only a file names may be far too large to load here for the bundled queries.
-                asked = strata if strata or model else None
+                asked, kind = strata if strata or model else None, importing.id_type(found)
                 target = setup.create(database, collection, encoder, importing.sample(found), asked, ids=kind)
             result = importing.run(database, target, found, progress)
 

@@ -67,7 +67,7 @@ def _entry(key: str, given: Any) -> Condition:
 def _operation(key: str, operator: str, value: Any) -> Condition:
     if operator in _OF_LISTS and isinstance(value, list | tuple | set):
         return Joined(_OF_LISTS[operator], tuple(_operation(key, "$eq", one) for one in value))
-    is_number = isinstance(value, int | float) and math.isfinite(value)
+    is_number = isinstance(value, int | float) and abs(value) < (2**63 if isinstance(value, int) else math.inf)
     if operator in ("$eq", "$ne") and (is_number or isinstance(value, str)):
         return Joined("all" if operator == "$eq" else "none", (Equals(key, value),))
     if operator in _RELATIONS and is_number and not isinstance(value, bool):

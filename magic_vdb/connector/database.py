@@ -79,7 +79,7 @@ class Database(Calibrations, Protocol):
     # Pages
 
     def key(self, collection: Collection, given: int | str) -> PageId:
-        """The id under which it stores the page that a user calls so: the same one, if it can."""
+        """A user's id for a page if the collection takes such ids, or else a stand-in that is always the same."""
 
     def find(self, collection: Collection, condition: Condition) -> list[PageId]:
         """The pages whose payloads meet it."""

@@ -21,5 +21,7 @@ class Description:
     """For each of those fields that is not float32."""
     outdated: bool = False
     """Whether it is laid out as an earlier release did it, which `migrate` upgrades."""
+    has_other_vectors: bool = False
+    """Whether the user has dense or sparse fields too."""
     schema: Any = None
     """Whatever else the database's package needs."""

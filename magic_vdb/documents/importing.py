@@ -2,31 +2,31 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json
 
 from magic_vdb.calibration.calibration import MAX_PAGES, PAGE_VALUES
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.database import Database
 from magic_vdb.connector.page import Page, PageId
-from magic_vdb.documents import files, vectors
-from magic_vdb.documents.shelf import FIELD, ID_KEY, IDS_AT_ONCE, PAGES_A_WRITE, listed_pages
+from magic_vdb.documents import files, numbering, payloads, vectors
+from magic_vdb.documents.indexing import TEXT_KEY
+from magic_vdb.documents.shelf import FIELD, IDS_AT_ONCE, PAGES_A_WRITE, runs
 from magic_vdb.documents.vectors import Source
 from magic_vdb.errors import FileError, PageError
+from magic_vdb.hints import HINTS_KEY
 from magic_vdb.pages import Matrix, clean
 from magic_vdb.progress import Progress
 
-ORIGIN_KEY = "magic_origin"
-"""In the payload of a page that came without an id: its file, its position there, and how many pages that has."""
 CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_KEY = "magic_vdb_import"
+_MOST_FAILED = 200
 
 
 @dataclass
@@ -45,11 +45,19 @@ class _Checkpoint(BaseModel):
     inputs: str = ""
     """A digest of the files' names, sizes and times, and of the ids."""
     done: int = 0
-    """So many of their pages have been through, in order."""
+    """How many of their pages, in order, have been written or have failed."""
+    failed: list[int] = []
+    """The positions of those that failed."""
+
+    @classmethod
+    def at(cls, inputs: str, done: int, failed: Iterable[int]) -> Self:
+        """It stays small by ending before the first failure that it has no room for."""
+        listed = sorted(position for position in failed if position < done)
+        return cls(inputs=inputs, done=min([done, *listed[_MOST_FAILED:]]), failed=listed[:_MOST_FAILED])
 
 
-def checked(sources: Sequence[Source]) -> type[int] | type[str]:
-    """Refuse what can be known to be wrong before anything is written. Returns the type that holds every id."""
+def check(sources: Sequence[Source]) -> None:
+    """Refuse what can be known to be wrong before anything is written."""
     if not any(source.count for source in sources):
         raise FileError(f"there are no pages in {', '.join(files.shown(source.path) for source in sources)}")
     seen: set[str] = set()
@@ -60,19 +68,23 @@ def checked(sources: Sequence[Source]) -> type[int] | type[str]:
             if str(given) in seen:
                 raise FileError(f"{source.path} repeats the id {given!r:.80}: name a column of unique ones with --ids")
             seen.add(str(given))
-    dims = {rows.shape[1]: source.path for source in sources for rows in islice(_good(source), 1)}
+    dims = {rows.shape[1]: source.path for source in sources for rows in islice(_usable(source), 1)}
     if len(dims) > 1:
         raise FileError(f"these differ in dimension: {', '.join(f'{path} has {dim}' for dim, path in dims.items())}")
     if not dims:
         source = next(source for source in sources if source.count)
         clean(next(source.read([0]))[0], f"no page is usable. The first of {source.path}")
+
+
+def id_type(sources: Sequence[Source]) -> type[int] | type[str]:
+    """The one that holds every id."""
     are_numbers = all(type(one) is int and -(2**63) <= one < 2**63 for source in sources for one in source.ids or ())
     return int if are_numbers else str
 
 
 def sample(sources: Sequence[Source]) -> list[Matrix]:
     """As many good pages as a calibration takes."""
-    first = next(rows for source in sources for rows in _good(source))
+    first = next(rows for source in sources for rows in _usable(source))
     drawn = []
     for title, rows in vectors.sample(sources, min(MAX_PAGES, max(2, PAGE_VALUES // first.size))):
         with suppress(PageError):  # The import itself names it.
@@ -82,106 +94,88 @@ def sample(sources: Sequence[Source]) -> list[Matrix]:
 
 def run(database: Database, collection: Collection, sources: Sequence[Source], progress: Progress) -> Imported:
     """A page replaces any that has its id. Bad pages are named, and the others go on."""
-    result = Imported(left_out={files.shown(source.path): source.left_out for source in sources if source.left_out})
-    dim = collection.manifest.fields[FIELD].dim
-    if (first := next(rows for source in sources for rows in _good(source))).shape[1] != dim:
+    dim, first = collection.manifest.fields[FIELD].dim, next(rows for source in sources for rows in _usable(source))
+    if first.shape[1] != dim:
         raise FileError(f"these pages have dimension {first.shape[1]}, and {collection.name!r} has {dim}")
-    all_ids, total = _ids(database, collection, sources), sum(source.count for source in sources)
-    inputs = _digest(sources, all_ids)
-    last = _Checkpoint.model_validate_json(collection.description.notes.get(_CHECKPOINT_KEY) or "{}")
-    resumed, saved_at, start = last.done * (last.inputs == inputs), time.monotonic(), 0
+    return _Run(database, collection, sources).finish(progress)
 
-    def save(done: int) -> None:
-        database.note(collection.name, _CHECKPOINT_KEY, _Checkpoint(inputs=inputs, done=done).model_dump_json())
 
-    def pending() -> Iterator[tuple[int, Page]]:
-        """Each with how many pages come before it."""
-        nonlocal start
-        for source, ids in zip(sources, all_ids, strict=True):
-            keys = [database.key(collection, given) for given in ids]
-            stored = _stored(database, collection, keys[: max(0, resumed - start)])
-            positions = [at for at, key in enumerate(keys) if key not in stored]
-            result.unchanged += source.count - len(positions)
+class _Entry(NamedTuple):
+    position: int
+    """Among the pages of all the sources."""
+    title: str
+    page: Page
+
+
+class _Run:
+    def __init__(self, database: Database, collection: Collection, sources: Sequence[Source]) -> None:
+        self._database, self._collection, self._sources = database, collection, sources
+        self._ids = numbering.ids(database, collection, sources)
+        self._inputs = _digest(sources, self._ids)
+        self._last = _Checkpoint.model_validate_json(collection.description.notes.get(_CHECKPOINT_KEY) or "{}")
+        self._failed: list[int] = []
+        self._result = Imported(left_out={files.shown(one.path): one.left_out for one in sources if one.left_out})
+
+    def finish(self, progress: Progress) -> Imported:
+        total, saved, saved_at = sum(source.count for source in self._sources), self._last.done, time.monotonic()
+        for some in runs(self._pending(), PAGES_A_WRITE):
+            # A write may be cut short, so pages that are written again move the checkpoint back first.
+            if some[0].position < saved or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                self._save(saved := some[0].position)
+                saved_at = time.monotonic()
+            self._write(some)
+            progress("Importing", some[-1].position + 1, total)
+        self._save(total)
+        progress("Importing", total, total)
+        return self._result
+
+    def _pending(self) -> Iterator[_Entry]:
+        """The pages that an earlier run on the same inputs did not write, or that have been deleted since."""
+        done, again = self._last.done * (self._last.inputs == self._inputs), set(self._last.failed)
+        start, dim = 0, self._collection.manifest.fields[FIELD].dim
+        for source, ids in zip(self._sources, self._ids, strict=True):
+            keys = [payloads.stored_id(self._database, self._collection, given) for given in ids]
+            stored = _stored(self._database, self._collection, keys[: max(0, done - start)])
+            positions = [at for at, key in enumerate(keys) if key not in stored or start + at in again]
+            self._result.unchanged += source.count - len(positions)
             for at, (rows, metadata) in zip(positions, source.read(positions) if positions else (), strict=True):
+                title = f"page {ids[at]!r} of {files.shown(source.path)}"
+                payload = payloads.from_metadata(metadata, (TEXT_KEY, HINTS_KEY)) | numbering.origin(source, at)
+                payload |= {} if keys[at] == ids[at] else {payloads.ID_KEY: ids[at]}
                 try:
-                    page = _page(source, at, ids[at], keys[at], clean(rows, "", dim), metadata)
+                    yield _Entry(start + at, title, Page(keys[at], {FIELD: clean(rows, title, dim)}, payload))
                 except PageError as error:
-                    result.failed[f"page {ids[at]!r} of {files.shown(source.path)}"] = error.cause
-                else:
-                    yield start + at, page
+                    self._fail(start + at, title, error)
             start += source.count
 
-    # A write that is cut short must not lie behind a checkpoint, so pages that are written again move it back.
-    left, saved = pending(), last.done
-    while some := list(islice(left, PAGES_A_WRITE)):
-        if some[0][0] < saved or time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-            save(saved := some[0][0])
-            saved_at = time.monotonic()
-        _write(database, collection, [page for _, page in some], result)
-        progress("Importing", some[-1][0] + 1, total)
-    save(total)
-    progress("Importing", total, total)
-    return result
+    def _write(self, some: list[_Entry]) -> None:
+        try:
+            self._database.write(self._collection, [entry.page for entry in some])
+            self._result.pages += len(some)
+        except PageError as error:
+            if len(some) == 1:
+                return self._fail(some[0].position, some[0].title, error)
+            for entry in some:
+                self._write([entry])
+
+    def _fail(self, position: int, title: str, error: PageError) -> None:
+        self._failed.append(position)
+        self._result.failed[title] = error.cause
+
+    def _save(self, done: int) -> None:
+        checkpoint = _Checkpoint.at(self._inputs, done, self._failed)
+        self._database.note(self._collection.name, _CHECKPOINT_KEY, checkpoint.model_dump_json())
 
 
-def _good(source: Source) -> Iterator[Matrix]:
+def _usable(source: Source) -> Iterator[Matrix]:
     for rows, _ in source.read(range(source.count)):
         with suppress(PageError):
             yield clean(rows, "")
 
 
-def _page(source: Source, at: int, given: Any, key: PageId, rows: Matrix, metadata: dict[str, Any]) -> Page:
-    payload = from_json(to_json(metadata, inf_nan_mode="null", fallback=str))
-    if source.ids is None:
-        payload[ORIGIN_KEY] = {"file": files.shown(source.path), "position": at, "of": source.count}
-    return Page(key, {FIELD: rows}, payload | ({} if key == given else {ID_KEY: given}))
-
-
-def _write(database: Database, collection: Collection, pages: list[Page], result: Imported) -> None:
-    try:
-        database.write(collection, pages)
-        result.pages += len(pages)
-    except PageError as error:
-        if len(pages) == 1:
-            result.failed[f"page {pages[0].payload.get(ID_KEY, pages[0].id)!r}"] = error.cause
-        for page in pages if len(pages) > 1 else ():
-            _write(database, collection, [page], result)
-
-
 def _stored(database: Database, collection: Collection, keys: Sequence[PageId]) -> set[PageId]:
-    runs = (keys[start : start + IDS_AT_ONCE] for start in range(0, len(keys), IDS_AT_ONCE))
-    return {page.id for some in runs for page in database.read(collection, some, vectors=False) if not page.difference}
-
-
-def _ids(database: Database, collection: Collection, sources: Sequence[Source]) -> list[Sequence[Any]]:
-    """Pages without any are numbered in order, after every number in use. A file keeps the numbers that it once got."""
-    if all(source.ids is not None for source in sources):
-        return [source.ids or () for source in sources]
-    free = 1 + max((_number(given) for source in sources for given in source.ids or ()), default=-1)
-    known: dict[str, range] = {}
-    for page in listed_pages(database, collection):
-        free = max(free, _number(page.id) + 1)
-        if isinstance(origin := page.payload.get(ORIGIN_KEY), dict):
-            first = _number(page.id) - origin["position"]
-            known[origin["file"]] = max(
-                known.get(origin["file"], range(0)), range(first, first + origin["of"]), key=len
-            )
-            free = max(free, first + origin["of"])
-    numbered: list[Sequence[Any]] = []
-    for source in sources:
-        had = known.get(files.shown(source.path), range(free, free))
-        if source.ids is None and len(had) != source.count and (len(had) > source.count or had.stop != free):
-            raise FileError(
-                f"{source.path} had {len(had):,} pages and now has {source.count:,}, with no ids to tell them apart: "
-                "import it into a new collection"
-            )
-        numbered.append(range(had.start, had.start + source.count) if source.ids is None else source.ids)
-        free = max(free, had.start + source.count) if source.ids is None else free
-    return numbered
-
-
-def _number(given: Any) -> int:
-    return int(given) if str(given).isdecimal() else -1
+    found = (page for some in runs(keys, IDS_AT_ONCE) for page in database.read(collection, some, vectors=False))
+    return {page.id for page in found if not page.difference}
 
 
 def _digest(sources: Sequence[Source], all_ids: Sequence[Sequence[Any]]) -> str:

@@ -67,7 +67,8 @@ def adopted(found: Description, model: Model) -> Collection:
 
 def check_ours(collection: Collection) -> None:
     """In any other collection, a page may have vectors that a write of ours would lose."""
-    if list(collection.manifest.fields) != [FIELD]:
+    found = collection.description
+    if {*collection.manifest.fields, *found.fields} != {FIELD} or found.has_other_vectors:
         raise SettingsError(
             f"{collection.name!r} was not made by `magic-vdb index` or `import`: name another collection"
         )

@@ -15,7 +15,8 @@ from magic_vdb.connector.database import Database
 from magic_vdb.connector.page import PageHit
 from magic_vdb.documents import files
 from magic_vdb.documents.indexing import TEXT_KEY
-from magic_vdb.documents.shelf import FLAG_KEY, ID_KEY
+from magic_vdb.documents.payloads import ID_KEY
+from magic_vdb.documents.shelf import FLAG_KEY
 from magic_vdb.encoders import Encoder, Reranker
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import FileError, SettingsError

@@ -25,8 +25,6 @@ Item = TypeVar("Item")
 
 FIELD = "vectors"
 FLAG_KEY = "unfinished"
-ID_KEY = "magic_id"
-"""The id that the user gave a page, where the database may have it under another."""
 PAGES_A_WRITE = 32
 IDS_AT_ONCE = 250
 

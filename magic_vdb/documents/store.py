@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from uuid import uuid4
 
-from pydantic_core import from_json, to_json
-
 from magic_vdb.calibration import Calibration
 from magic_vdb.connector import conditions
 from magic_vdb.connector.catalog import Catalog
@@ -16,18 +14,17 @@ from magic_vdb.connector.conditions import Condition, Joined
 from magic_vdb.connector.database import open_database
 from magic_vdb.connector.options import HookOptions
 from magic_vdb.connector.page import Page, PageHit, PageId
-from magic_vdb.documents import indexing, searching
+from magic_vdb.documents import indexing, payloads, searching
 from magic_vdb.documents.indexing import TEXT_KEY
+from magic_vdb.documents.payloads import ID_KEY
 from magic_vdb.documents.setup import Setup, clear_unfinished
-from magic_vdb.documents.shelf import FIELD, FLAG_KEY, ID_KEY, IDS_AT_ONCE, PAGES_A_WRITE, runs
+from magic_vdb.documents.shelf import FLAG_KEY, PAGES_A_WRITE, runs
 from magic_vdb.encoders import Encoder
 from magic_vdb.encoders.model import Model
 from magic_vdb.errors import SettingsError
 
-_OURS = TEXT_KEY, FIELD, FLAG_KEY, "digest", "passages", "link"
-_OUR_PREFIXES = "magic_", "_magic_", "$"
-_ESCAPE = "magic_own_"
-"""It goes before a key of the user's that would clash with one of ours."""
+_IDS_AT_ONCE = 2000
+"""Milvus Lite scans every row for each request."""
 _SAMPLE = 512
 """How many of the first texts calibrate a new collection."""
 
@@ -131,7 +128,7 @@ class TextStore:
         if (collection := self._collection()) is None:
             return []
         keys = self._keys(collection, ids, filter)
-        read = (self._database.read(collection, some, vectors=False) for some in runs(keys, IDS_AT_ONCE))
+        read = (self._database.read(collection, some, vectors=False) for some in runs(keys, _IDS_AT_ONCE))
         found = {page.id: page for some in read for page in some if page.difference != "extra"}
         return [_text(found[key]) for key in keys if key in found and FLAG_KEY not in found[key].payload]
 
@@ -141,7 +138,7 @@ class TextStore:
             raise SettingsError("say what to delete: ids, a filter, or filter={} for everything")
         with self._writing:
             if collection := self._collection():
-                for some in runs(self._keys(collection, ids, filter), IDS_AT_ONCE):
+                for some in runs(self._keys(collection, ids, filter), _IDS_AT_ONCE):
                     self._database.delete(collection, some)
 
     def _collection(self) -> Collection | None:
@@ -161,42 +158,32 @@ class TextStore:
             return list(self._model.pages((text.text for text in texts), len(texts)))
 
     def _page(self, collection: Collection, text: Text, encoded: Any) -> Page:
-        metadata = from_json(to_json(dict(text.metadata), inf_nan_mode="null", fallback=str))
-        payload = {_escaped(key): value for key, value in metadata.items()} | {ID_KEY: text.id, TEXT_KEY: text.text}
-        return indexing.as_page(self._key(collection, str(text.id)), encoded, payload)
-
-    def _key(self, collection: Collection, given: str) -> PageId:
-        """Pages that `index` and `import` numbered are named by their digits."""
-        return self._database.key(collection, int(given) if given.isdecimal() and str(int(given)) == given else given)
+        payload = payloads.from_metadata(text.metadata) | {ID_KEY: text.id, TEXT_KEY: text.text}
+        return indexing.as_page(payloads.stored_id(self._database, collection, str(text.id)), encoded, payload)
 
     def _keys(self, collection: Collection, ids: Sequence[str] | None, filter: Any) -> list[PageId]:
         if isinstance(ids, str):
             raise SettingsError(f"ids must be a list, got the text {ids!r:.80}")
-        keys = None if ids is None else list(dict.fromkeys(self._key(collection, str(given)) for given in ids))
+        keys = (
+            None
+            if ids is None
+            else list(dict.fromkeys(payloads.stored_id(self._database, collection, str(given)) for given in ids))
+        )
         if keys is not None and filter is None:
             return keys
         passing = dict.fromkeys(self._database.find(collection, _condition({} if filter is None else filter)))
         return list(passing) if keys is None else [key for key in keys if key in passing]
 
 
-def _is_ours(key: str) -> bool:
-    return key in _OURS or key.startswith(_OUR_PREFIXES)
-
-
-def _escaped(key: str) -> str:
-    return _ESCAPE + key if _is_ours(key) else key
-
-
 def _condition(given: Any) -> Condition:
     def escaped(part: Condition) -> Condition:
         if isinstance(part, Joined):
             return replace(part, parts=tuple(map(escaped, part.parts)))
-        return replace(part, key=_escaped(part.key))
+        return replace(part, key=payloads.escaped(part.key))
 
     return escaped(conditions.parse(given))
 
 
 def _text(page: Page | PageHit) -> Text:
     payload = page.payload
-    shown = {key.removeprefix(_ESCAPE): payload[key] for key in payload if key.startswith(_ESCAPE) or not _is_ours(key)}
-    return Text(str(payload.get(TEXT_KEY) or ""), shown, str(payload.get(ID_KEY, page.id)))
+    return Text(str(payload.get(TEXT_KEY) or ""), payloads.to_metadata(payload), str(payload.get(ID_KEY, page.id)))

@@ -117,6 +117,7 @@ def _filter(given: types.MetadataFilter | types.MetadataFilters | None) -> dict[
         if given.operator.value not in _OPERATORS:
             raise SettingsError(f"a filter's operator must be one of {list(_OPERATORS)}, got {given.operator.value!r}")
         return {given.key: {_OPERATORS[given.operator.value]: given.value}}
-    if given is None or not given.filters:
+    # An "or" of nothing, as from an empty list of tenants, lets nothing through.
+    if given is None or not (given.filters or given.condition == "or"):
         return None
     return {_JOINTS[given.condition.value if given.condition else "and"]: [_filter(one) or {} for one in given.filters]}

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from magic_vdb import Text, TextStore
 from magic_vdb.connector.database import open_database
 from magic_vdb.documents import importing, indexing
 from magic_vdb.encoders.model import Model
+from magic_vdb_qdrant import QdrantClient
 from tests import data
 from tests.documents import byaldi
 from tests.documents.killing import is_killed
 from tests.documents.shell import run
+from tests.integrations.conftest import Words
+from tests.qdrant.shapes import dense, multi
 
 PAGES = data.pages(7, rows=6)
 
@@ -66,7 +70,8 @@ def test_pages_arrive_with_their_ids_and_metadata(site, ids):
     assert [site.run(path)[key] for key in ("pages", "unchanged")] == [0, 7]
 
     np.savez(other := site.folder / "b.npz", vectors=np.stack([data.page(50), np.nan * data.page(51)]), ids=ids[:2])
-    assert list(site.run(other, code=1)["failed"].values()) == ["has NaN in row 0"]
+    for _ in range(2):
+        assert list(site.run(other, code=1)["failed"].values()) == ["has NaN in row 0"]
     site.assert_holds(dict(zip(ids, [data.page(50), *PAGES[1:]], strict=True)))
 
 
@@ -83,8 +88,37 @@ def test_pages_without_ids_are_numbered_and_a_second_file_replaces_none(site):
     assert run("status", site.address, site.name, "--json")["settings"]["model"] == "vidore/colpali-v1.2"
     byaldi.write(first, PAGES)
     assert "no ids to tell them apart" in site.run(first, code=1)["error"]
+    np.savez(second, vectors=PAGES[0], ids=[5])
+    assert "is the number that a page of" in site.run(second, code=1)["error"]
     np.savez(second, data.page(0, dim=32))
     assert "dimension 32" in site.run(second, code=1)["error"]
+
+
+def test_a_text_store_finds_imported_pages_by_their_ids_whatever_their_metadata(site):
+    metadata = {"unfinished": True, "digest": "d", "link": "l"}
+    pd.DataFrame({"id": ["1", "-2"], "x": map(list, PAGES[:2]), "text": "t", **metadata}).to_parquet(
+        site.folder / "a.parquet"
+    )
+    site.run(site.folder / "a.parquet")
+    with TextStore(site.address, site.name, Words()) as store:
+        assert store.get(["1", "-2"]) == [Text("t", metadata, "1"), Text("t", metadata, "-2")]
+        store.delete(["1"])
+        assert [text.id for text in store.search("word", filter=metadata)] == ["-2"]
+
+
+def test_files_of_one_named_array_do_not_replace_each_other(tmp_path):
+    site = Site(tmp_path, "qdrant-edge")
+    for at in range(2):
+        np.savez(tmp_path / f"{at}.npz", x=PAGES[at])
+        site.run(tmp_path / f"{at}.npz")
+    site.assert_holds(dict(enumerate(PAGES[:2])))
+
+
+def test_a_collection_whose_points_have_other_vectors_is_refused(tmp_path):
+    with closing(QdrantClient(path=f"{tmp_path}/pages.db")) as client:
+        client.create_collection("pages", {"vectors": multi(), "dense": dense()})
+    np.savez(tmp_path / "a.npz", *PAGES)
+    assert "was not made by" in Site(tmp_path, "qdrant").run(tmp_path / "a.npz", code=1)["error"]
 
 
 def test_rows_that_differ_in_length_keep_their_lengths(site):

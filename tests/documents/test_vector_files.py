@@ -28,6 +28,9 @@ def padded(value=0, left=False):
     return np.stack([np.pad(p, [(6 - len(p), 0)[:: 1 if left else -1], (0, 0)], constant_values=value) for p in PAGES])
 
 
+MASK = padded(left=True).any(2).astype(int)
+
+
 def npy(path, main, **beside):
     np.save(path, main)
     for name, array in beside.items():
@@ -46,10 +49,10 @@ WAYS = {
     "ends.npz": lambda path: np.savez(path, x=ROWS, offsets=ENDS),
     "junk-padding.npz": lambda path: np.savez(path, x=padded(9), lengths=LENGTHS),
     "left-padding.npz": lambda path: np.savez(path, x=padded(left=True), lengths=LENGTHS),
-    "mask.npz": lambda path: np.savez(path, x=padded(9, True), attention_mask=padded(left=True).any(2).astype(int)),
+    "mask.npz": lambda path: np.savez(path, x=padded(9, True), attention_mask=MASK, lengths=LENGTHS),
     "padded.npy": lambda path: npy(path, padded().astype(">f8")),
     "by-columns.npy": lambda path: npy(path, np.asfortranarray(padded())),
-    "rows.npy": lambda path: npy(path, ROWS.astype("f2"), lengths=LENGTHS),
+    "rows.npy": lambda path: npy(path, ROWS.astype("f2"), lengths=LENGTHS, queries=ROWS[:9]),
     "own.npy": lambda path: npy(path, ROWS, own_offsets=[0, *ENDS], other=ROWS),
     "each.safetensors": lambda path: safetensors.numpy.save_file({str(at): p for at, p in enumerate(PAGES)}, path),
     "bfloat16.safetensors": lambda path: safetensors.torch.save_file(
@@ -58,7 +61,9 @@ WAYS = {
     "lists.parquet": lambda path: table(path, x=LISTS, boxes=[[[1, 2]]] * 21),
     "fixed.parquet": lambda path: table(path, x=pa.array(LISTS, pa.large_list(pa.list_(pa.float32(), 32)))),
     "tensor.parquet": lambda path: table(path, x=pa.FixedShapeTensorArray.from_numpy_ndarray(padded())),
-    "flat.parquet": lambda path: table(path, x=[page.ravel() for page in PAGES], length=LENGTHS),
+    "flat.parquet": lambda path: table(path, x=[page.ravel() for page in PAGES], lengths=LENGTHS),
+    "length.parquet": lambda path: table(path, x=LISTS, length=[1] * 21),
+    "mask.parquet": lambda path: table(path, x=padded(9, True).tolist(), attention_mask=MASK.tolist(), lengths=LENGTHS),
     "pandas.PARQUET": lambda path: pd.DataFrame({"x": map(list, PAGES)}).to_parquet(path),
     "byaldi": lambda path: byaldi.write(path, PAGES),
 }
@@ -76,13 +81,19 @@ def test_the_same_pages_come_back(name, tmp_path):
 
 def test_ids_and_metadata_come_along_and_the_rest_is_named(tmp_path):
     names = [f"p{at}" for at in range(21)]
-    np.savez(tmp_path / "a.npz", vectors=padded(), ids=np.array(names, "S"), year=np.arange(21), notes=np.arange(3))
+    np.savez(
+        tmp_path / "a.npz",
+        vectors=padded(),
+        ids=np.array(names, "S"),
+        year=np.arange(21).astype("M8[Y]"),
+        notes=np.arange(3),
+    )
     np.savez(tmp_path / "b.npz", **dict(zip(names, PAGES, strict=True)))
     table(tmp_path / "c.parquet", ID=names, embedding=LISTS, day=[datetime.date(2024, 1, 2)] * 21, image=[b"x"] * 21)
     byaldi.write(tmp_path / "d.index" / "index", PAGES)
     found = [(one.ids, next(one.read([3]))[1], list(one.left_out), one.model) for one in vectors.sources([tmp_path])]
     assert found == [
-        (names, {"year": 3}, ["notes"], None),
+        (names, {"year": "1973"}, ["notes"], None),
         (names, {}, [], None),
         (None, {"doc_id": 1, "page": 2, "file": "docs/1.pdf", "year": 2021}, [], "vidore/colpali-v1.2"),
         (names, {"day": datetime.date(2024, 1, 2)}, ["image"], None),

@@ -41,6 +41,7 @@ async def test_nodes_are_added_searched_filtered_and_deleted(arguments):
         }
         assert await found(filters=where(("year", ">=", 0), condition="not")) == {"blue fox"}
         assert await found(doc_ids=["one"], filters=where(("year", "!=", 2020))) == {"red hen"}
+        assert await found(filters=where(condition="or")) == set()
         with pytest.raises(SettingsError, match="text_match"):
             await found(filters=where(("year", "text_match", "20")))
 

@@ -81,7 +81,9 @@ def test_a_text_that_milvus_cannot_hold_leaves_the_earlier_one(arguments):
 
 
 @pytest.mark.parametrize("address", ["qdrant-edge"], indirect=True)
-@pytest.mark.parametrize("condition", [{"a": None}, {"a": {}}, {"a": {"$like": "b"}}, {"a": {"$gt": "b"}}, "a == 1"])
+@pytest.mark.parametrize(
+    "condition", [{"a": None}, {"a": 2**63}, {"a": {}}, {"a": {"$like": "b"}}, {"a": {"$gt": "b"}}, "a == 1"]
+)
 def test_a_filter_that_is_not_understood_is_refused(arguments, condition):
     with TextStore(**arguments) as store:
         store.add([Text("word", {"a": 1})])

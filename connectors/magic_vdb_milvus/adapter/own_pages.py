@@ -17,7 +17,7 @@ from magic_vdb.errors import PageError, SettingsError
 from magic_vdb.formats.manifest import VectorField
 from magic_vdb_milvus import expressions
 from magic_vdb_milvus.search.filtering import PAGES_AT_ONCE, PageFilter
-from magic_vdb_milvus.tables import indexes
+from magic_vdb_milvus.tables import indexes, schemas
 from magic_vdb_milvus.tables.backend import Row
 from magic_vdb_milvus.tables.layout import Layout
 from magic_vdb_milvus.tables.store import Store
@@ -58,7 +58,8 @@ def key(layout: Layout, given: int | str) -> PageId:
 def rows(layout: Layout, pages: Sequence[Page]) -> list[Row]:
     """Whatever Milvus or the hook would refuse is refused here, before the pages' earlier rows are deleted."""
     sequence = layout.manifest.sequence
-    if not layout.manifest.page_key or not (layout.holds_facets or layout.table.auto_id):
+    is_ours = layout.holds_facets or (layout.table.auto_id and not schemas.left_out(layout.table, layout.manifest))
+    if not (layout.manifest.page_key and is_ours):
         raise SettingsError(f"{layout.name!r} has a schema of your own, so write to it with a hooked client")
     for page in pages:
         check(page, layout.manifest, subject := f"page {page.id!r}")

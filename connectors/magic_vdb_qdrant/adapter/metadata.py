@@ -26,7 +26,9 @@ def look(backend: Backend, name: str) -> Description | None:
     vectors = by_name(info.config.params.vectors)
     datatypes = {field: params.datatype.value for field, params in vectors.items() if params.datatype}
     notes = dict(info.config.metadata or {})
-    return Description(name, notes, multivectors(vectors), None, info.points_count or 0, datatypes, schema=info)
+    fields, count = multivectors(vectors), info.points_count or 0
+    has_others = bool(vectors.keys() - {*fields, *ours(vectors)} or info.config.params.sparse_vectors)
+    return Description(name, notes, fields, None, count, datatypes, has_other_vectors=has_others, schema=info)
 
 
 def describe(backend: Backend, name: str, expected: QdrantManifest | None = None) -> Description | None:

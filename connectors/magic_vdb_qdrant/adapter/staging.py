@@ -72,7 +72,8 @@ class Stager:
     def guarded(self, selector: Any) -> Any:
         """The vectors to ask for with the hits of the request that was staged.
 
-        A summary means nothing to another collection, as behind an alias that has moved. That one lacks this stamp.
+        A summary means nothing to another collection, as behind an alias that has moved. Asking for our stamp, which
+        that one lacks, makes the server refuse the request.
         """
         manifest = self._manifest
         if (

@@ -10,6 +10,7 @@ from magic_vdb import AccessError, ManifestError
 from magic_vdb.connector.batching import by_bytes
 from magic_vdb.connector.collection import Collection
 from magic_vdb.connector.options import too_short
+from magic_vdb.connector.page import number_or_uuid
 from magic_vdb.formats.manifest import MANIFEST_KEY
 from magic_vdb_qdrant.adapter import filters, metadata, points, wire
 from magic_vdb_qdrant.adapter.backend import is_forbidden, is_unknown_vector
@@ -96,8 +97,8 @@ def _completed(call: Call, collection: Collection, given: Any, *, is_update: boo
     parsed = [points.parse(point, collection, is_local=is_local) for point in points.unbatched(given)]
     if is_update and collection.manifest.compressor.method.needs:  # Their hints are in the stored payloads.
         stored = wire.read(call.backend, call.name, [point.id for point in parsed], [], manifest_of(collection))
-        payloads = {point.id: point.payload for point in stored}
-        parsed = [replace(point, payload=payloads.get(point.id, {})) for point in parsed]
+        payloads = {number_or_uuid(point.id): point.payload for point in stored}
+        parsed = [replace(point, payload=payloads.get(number_or_uuid(point.id), {})) for point in parsed]
     parsed = [points.checked(point, collection) for point in parsed]
     if call.name in call.memory.unwritten and parsed and not is_update:
         _leave_short_fields(call, collection, parsed)

@@ -2,9 +2,12 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from magic_vdb.documents.vectors import arrays, byaldi, parquet
 from magic_vdb.documents.vectors.source import Columns, Source
@@ -62,14 +65,20 @@ def _source(path: Path, beside: dict[str, Path], columns: Columns) -> Source:
 
 
 def _beside(path: Path, named: dict[Path, None]) -> dict[str, Path]:
-    """For pages.npy: pages_lengths.npy or, if that was named too or can be for no other file, lengths.npy."""
-    bare = {name: path.with_name(f"{name}.npy") for name in arrays.BESIDE}
+    """For pages.npy: pages_lengths.npy or, if that was named too or is plainly for this file, lengths.npy."""
+    bare = {name: other for name in arrays.BESIDE if (other := path.with_name(f"{name}.npy")).exists()}
     if path in bare.values():
         return {}
-    found = {
-        name: other
-        for name, other in bare.items()
-        if other in named or (other.exists() and set(path.parent.glob("*.npy")) <= {path, *bare.values()})
-    }
-    own = {name: path.with_name(f"{path.stem}_{name}.npy") for name in arrays.BESIDE}
-    return found | {name: other for name, other in own.items() if other.exists()}
+    are_its = bare and (
+        set(path.parent.glob("*.npy")) <= {path, *bare.values()}
+        or any(_add_up(bare.get(n), path) for n in ("lengths", "offsets"))
+    )
+    own = {name: other for name in arrays.BESIDE if (other := path.with_name(f"{path.stem}_{name}.npy")).exists()}
+    return {name: other for name, other in bare.items() if are_its or other in named} | own
+
+
+def _add_up(counts: Path | None, path: Path) -> bool:
+    """Whether these lengths, or the last of these offsets, come to the rows of an npy file."""
+    with suppress(ValueError, TypeError, EOFError, IndexError):
+        return counts is not None and len(np.load(path, "r")) in (np.load(counts).sum(), np.load(counts).max())
+    return False

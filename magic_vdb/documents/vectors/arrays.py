@@ -14,15 +14,13 @@ from safetensors import SafetensorError
 
 from magic_vdb.documents.text import Record
 from magic_vdb.documents.vectors import stored
-from magic_vdb.documents.vectors.source import IDS, LENGTHS, VECTORS, Columns, Source, find_name, without_padding
+from magic_vdb.documents.vectors.source import IDS, LENGTHS, MASKS, VECTORS, Columns, Source, find_name, without_padding
 from magic_vdb.documents.vectors.stored import StoredArray
 from magic_vdb.errors import FileError
 
 SUFFIXES = ".npz", ".npy", ".safetensors"
 BESIDE = "lengths", "offsets", "ids"
 """An npy file holds one array, so these may stand in files of their own."""
-
-_MASKS = "attention_mask", "mask"
 
 
 class _Place(NamedTuple):
@@ -49,7 +47,7 @@ def source(path: Path, beside: Mapping[str, Path], columns: Columns) -> Source:
         holding = dict.fromkeys(place.array for place in places)
         rest = {name: array for name, array in arrays.items() if name not in holding}
         metadata = {
-            name: array.whole().astype(str) if array.dtype.kind == "S" else array.whole()
+            name: array.whole().astype(str) if array.dtype.kind in "SM" else array.whole()
             for name, array in rest.items()
             if array.shape[:1] == (len(places),) and len(array.shape) <= 2
         }
@@ -65,13 +63,13 @@ def source(path: Path, beside: Mapping[str, Path], columns: Columns) -> Source:
                         rows = _unpadded(sliced(places[at].start, places[at].stop), places[at].kept)
                         yield rows, {key: values[at].tolist() for key, values in metadata.items()}
 
-    shaping = {find_name(path, rest, names) for names in (LENGTHS, ["offsets"], _MASKS)}
+    shaping = {find_name(path, rest, names) for names in (LENGTHS, ["offsets"], MASKS)}
     metadata = {name: values for name, values in metadata.items() if name not in shaping}
     return Source(path, len(places), read, ids, left_out=sorted(rest.keys() - {*metadata, *shaping, id_name}))
 
 
 def _places(path: Path, arrays: Mapping[str, StoredArray], columns: Columns) -> list[_Place]:
-    lengths, offsets, mask = (find_name(path, arrays, names) for names in (LENGTHS, ["offsets"], _MASKS))
+    lengths, offsets, mask = (find_name(path, arrays, names) for names in (LENGTHS, ["offsets"], MASKS))
     matrices = [name for name, array in arrays.items() if len(array.shape) in (2, 3) and name != mask]
     matrices = [name for name in matrices if arrays[name].is_float] or [
         name for name in matrices if arrays[name].dtype.kind in "iu"
@@ -87,9 +85,9 @@ def _places(path: Path, arrays: Mapping[str, StoredArray], columns: Columns) -> 
             f"{path} has several arrays that `{lengths or offsets or mask}` could be for: {matrices!r:.200}"
         )
 
-    [name], counts = matrices, arrays[str(lengths or offsets or mask)].whole()
+    [name], counts = matrices, arrays[str(mask or lengths or offsets)].whole()
     total, *row_shape = arrays[name].shape
-    if mask and not (lengths or offsets):
+    if mask:
         if counts.shape != arrays[name].shape[:2] or len(row_shape) < 2:
             raise FileError(f"{path} has `{mask}`, which must have the shape (pages, rows) of a padded array")
         return [_Place(name, at, at + 1, kept) for at, kept in enumerate(counts.astype(bool))]
@@ -120,7 +118,8 @@ def _unpadded(values: np.ndarray, kept: Any) -> Any:
 
 
 def _names_as_ids(names: list[str]) -> list[Any] | None:
-    """Where each page is an array of its own, and the user has named them."""
-    if len(set(names)) < len(names) or any(re.fullmatch(r"(arr_\d+)?", name) or name in VECTORS for name in names):
+    """Where each of several pages is an array of its own, and the user has named them."""
+    is_distinct = 1 < len(names) == len(set(names))
+    if not is_distinct or any(re.fullmatch(r"(arr_\d+)?", name) or name in VECTORS for name in names):
         return None
     return list(map(int, names)) if all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in names) else list(names)

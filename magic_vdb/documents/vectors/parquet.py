@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from magic_vdb.documents.text import Record
-from magic_vdb.documents.vectors.source import IDS, LENGTHS, VECTORS, Columns, Source, find_name, without_padding
+from magic_vdb.documents.vectors.source import IDS, LENGTHS, MASKS, VECTORS, Columns, Source, find_name, without_padding
 from magic_vdb.errors import FileError, needs_extra
 
 _ROWS_AT_ONCE = 16
@@ -30,8 +30,10 @@ def opened(path: Path) -> Iterator[Any]:
 def source(path: Path, columns: Columns) -> Source:
     with opened(path) as file:
         types = {field.name: field.type for field in file.schema_arrow}
-        lengths, id_name = find_name(path, types, LENGTHS), find_name(path, types, IDS, columns.ids)
-        depths = {name: depth for name, kind in types.items() if (depth := _depth_of_floats(kind))}
+        counts = [name for name, kind in types.items() if "int" in str(kind) and not kind.num_fields]
+        lengths, id_name = find_name(path, counts, LENGTHS), find_name(path, types, IDS, columns.ids)
+        mask = find_name(path, [name for name, kind in types.items() if hasattr(kind, "value_field")], MASKS)
+        depths = {name: depth for name, kind in types.items() if (depth := _depth_of_floats(kind)) and name != mask}
         matrices = [name for name, depth in depths.items() if depth == 2] or [name for name in depths if lengths]
         if not matrices:
             raise FileError(
@@ -42,7 +44,7 @@ def source(path: Path, columns: Columns) -> Source:
             raise FileError(f"{path} has several columns of vectors: name one of {matrices} with --vectors")
         name, count = name or matrices[0], file.metadata.num_rows
         ids = file.read([id_name])[0].to_pylist() if id_name else None
-    shaping = [name, *([lengths] if lengths else [])]
+    shaping = [name, *filter(None, [mask, lengths])]
     left_out = [other for other, kind in types.items() if other != name and (other in matrices or _has_bytes(kind))]
     metadata = [other for other in types if other not in (*shaping, *left_out, id_name)]
 
@@ -53,8 +55,13 @@ def source(path: Path, columns: Columns) -> Source:
                 while batch is None or at >= start + len(batch):
                     start, batch = start + len(batch or ()), next(batches)
                 row = batch.slice(at - start, 1)
-                length = row[lengths][0].as_py() if lengths else None
-                yield _rows(row[name], length), row.select(metadata).to_pylist()[0] if metadata else {}
+                length, kept = (row[one][0].as_py() if one else None for one in (lengths, mask))
+                rows = _rows(row[name], length)
+                if getattr(rows, "ndim", 0) == 2 and (kept or length) is not None:
+                    if len(kept or rows) != len(rows) or not 0 <= (length or 0) <= len(rows):
+                        raise FileError(f"{path}, row {at}: `{mask or lengths}` does not fit its {len(rows)} vectors")
+                    rows = rows[np.array(kept, bool)] if kept else without_padding(rows, length or 0)
+                yield rows, row.select(metadata).to_pylist()[0] if metadata else {}
 
     return Source(path, count, read, ids, left_out=left_out)
 
@@ -79,9 +86,9 @@ def _rows(cell: Any, length: int | None) -> Any:
         rows = cell.to_numpy_ndarray()[0]
     elif not hasattr((inner := getattr(cell, "storage", cell).flatten()).type, "value_field"):
         values = inner.to_numpy(zero_copy_only=False)
-        return values.reshape(length, -1) if length and len(values) % length == 0 else values
+        return values.reshape(length, -1) if length and length > 0 and len(values) % length == 0 else values
     elif inner.null_count or len(np.unique(inner.value_lengths())) != 1:
         return inner.to_pylist()
     else:
         rows = inner.flatten().to_numpy(zero_copy_only=False).reshape(len(inner), -1)
-    return rows if length is None else without_padding(rows, length)
+    return rows

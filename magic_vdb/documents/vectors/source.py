@@ -10,7 +10,8 @@ from magic_vdb.errors import FileError
 
 VECTORS = "vectors", "embeddings", "embedding", "multivector", "multivectors", "pages", "emb", "rows"
 IDS = "id", "ids", "_id", "corpus_id"
-LENGTHS = "lengths", "length", "doclens"
+LENGTHS = "lengths", "doclens"
+MASKS = "attention_mask", "mask"
 
 
 @dataclass(frozen=True)
