@@ -18,4 +18,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: scripts/check-wheel
-      - run: scripts/check-wheel "git+file://$GITHUB_WORKSPACE"
+      - run: scripts/check-wheel "git+file://localhost$GITHUB_WORKSPACE"

@@ -1,6 +1,7 @@
 """An `Encoder` for a late-interaction model that sentence-transformers' `MultiVectorEncoder` loads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -44,7 +45,8 @@ class SentenceTransformersEncoder:
         check_head(name)
         self.name = name
         self._batch_size = batch_size
-        self._model = MultiVectorEncoder(name, device=device)
+        with _without_load_report():
+            self._model = MultiVectorEncoder(name, device=device)
         self.resolution = resolution if self._model.supports("image") else None
         reader, self._limit = self._model[0], self._model.max_seq_length
         if page_tokens is not None and not _SHORTEST_PART <= page_tokens <= self._limit:
@@ -107,6 +109,19 @@ class SentenceTransformersEncoder:
             None if grid is None else (np.cumsum(scored) - 1)[grid],
             seen[0][scored] if seen else None,
         )
+
+
+@contextmanager
+def _without_load_report() -> Iterator[None]:
+    """transformers calls ColBERT's head unexpected, though sentence-transformers loads it next."""
+    from transformers import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
 
 
 def _joined(parts: list[Any], subject: str) -> Matrix:
