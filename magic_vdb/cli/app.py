@@ -45,7 +45,7 @@ def demo(
         typer.Argument(exists=True, file_okay=False, help="Your .txt, .md and .rst files. Default: Python's manual."),
     ] = None,
     keep: Annotated[float, typer.Option(help="The share of vectors to keep.")] = 0.1,
-    pages: Annotated[int, typer.Option(min=10, help="The most pages to search.")] = 5000,
+    pages: Annotated[int, typer.Option(min=10, help="The most pages to search.")] = 4000,
     model: Annotated[str, typer.Option(help="A multi-vector model's hub name or folder.")] = "colbert-ir/colbertv2.0",
     as_json: Json = False,
 ) -> None:
