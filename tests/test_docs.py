@@ -92,9 +92,10 @@ def test_the_readme_runs_unaltered_with_nothing_given(tmp_path, monkeypatch, cap
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs", "docs")
     [program] = (text for language, text in blocks(ROOT / "README.md") if language == "python")
+    shell = "".join(text for language, text in blocks(ROOT / "README.md") if language == "sh")
     exec(program, {})
     assert capsys.readouterr().out == "Camels store fat in their humps.\n"
-    commands = re.findall(r"^magic-vdb (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    commands = re.findall(r"^magic-vdb (.*)", shell, re.MULTILINE)
     *_, found = (run(*shlex.split(command)) for command in commands)
     assert "recall" in found
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import psutil
 import ray
 
-from magic_vdb import Compressor, Migration
+from magic_vdb import Migration
 from tests.contract.sites import Qdrant
 from tests.rigs import qdrant as rig
 
@@ -30,5 +30,5 @@ with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
     ray.shutdown()
     assert killed
     assert (report.pages, report.repaired) == (200, [])
-    site.assert_holds(pages, Compressor())
+    site.assert_holds(pages)
     engine.close()

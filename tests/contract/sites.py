@@ -60,12 +60,16 @@ class Site:
     def facets(self):
         return {key: made.facets for key, page in self.stored().items() for made in page.derived.values()}
 
-    def assert_holds(self, pages, compressor):
-        """The facets are those of exactly these pages, and agree with the originals."""
+    def assert_holds(self, pages, compressor=None, earlier=None):
+        """The facets are those of exactly these pages, and agree with the originals.
+
+        They are by the collection's own compressor unless one is given, except for `earlier` facets that must stay.
+        """
+        compressor = compressor or self.collection().compressor(self.database)
         facets, deriver = self.facets(), self.collection().deriver(self.database)
         assert facets.keys() == pages.keys()
         for key, expected in zip(pages, compressor.compress(pages.values()), strict=True):
-            np.testing.assert_allclose(facets[key], expected, atol=2e-3)
+            np.testing.assert_allclose(facets[key], (earlier or {}).get(key, expected), atol=2e-3)
         assert {key: kind for key, page in self.stored().items() if (kind := deriver.difference(page))} == {}
 
     def idle(self):

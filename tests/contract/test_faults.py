@@ -117,7 +117,7 @@ def test_kill_9_resumes_from_the_checkpoint(site, monkeypatch):
     result = CliRunner().invoke(app, arguments)
     assert (result.exit_code, json.loads(result.stdout)["state"]) == (0, "live")
     assert 0 < len(compressed) <= 60 - checkpoint
-    site.assert_holds(pages, Compressor())
+    site.assert_holds(pages)
     assert site.dump() == before
 
 

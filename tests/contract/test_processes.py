@@ -4,7 +4,6 @@ import multiprocessing
 import random
 import time
 
-from magic_vdb import Compressor
 from tests import data
 from tests.contract.conftest import on
 
@@ -36,4 +35,4 @@ def test_processes_that_write_the_same_pages_during_the_backfill(site, monkeypat
         stop.set()
         [writer.join() for writer in writers]
     assert [writer.exitcode for writer in writers] == [0, 0]
-    site.assert_holds(site.originals(), Compressor())
+    site.assert_holds(site.originals())

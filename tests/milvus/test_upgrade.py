@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from magic_vdb import Calibration, Compressor, MigrationError
+from magic_vdb.scoring import maxsim
 from magic_vdb_milvus import EmbeddingList
 from tests import data
 from tests.contract.conftest import on
@@ -50,13 +51,21 @@ def test_every_kind_of_collection(site, last_release):
         for variant in [*kept, *alone]:
             site.name = f"{first}_{variant}"
             compressor = Compressor(calibration, method=site.collection().manifest.compressor.method, keep=0.3)
-            (upgrades if variant in kept else opens_unchanged)(site, compressor)
+            earlier = site.facets()
+            assert_one_scale(earlier.values(), compressor.compress(PAGES[key] for key in earlier))
+            (upgrades if variant in kept else opens_unchanged)(site, compressor, earlier)
     finally:
         site.name = first
     assert site.backend.table(f"{first}_reads").name == f"{first}_parked"
 
 
-def upgrades(site, compressor):
+def assert_one_scale(earlier, today):
+    """Today's `fit` starts from other patches, so its facets differ. Neither kind may be favoured in a search."""
+    queries = data.queries(list(PAGES.values()), 60)
+    assert maxsim(queries, today).mean() == pytest.approx(maxsim(queries, list(earlier)).mean(), rel=0.02)
+
+
+def upgrades(site, compressor, earlier):
     client, query, migration = site.hooked(), data.query(PAGES[4]), site.migration()
     assert migration.status().state == "outdated"
     assert_best(site.search(client, query), query, PAGES)
@@ -64,9 +73,8 @@ def upgrades(site, compressor):
     assert (client.counters.searches_fell_back, client.counters.pages_compressed) == (0, 0)
     site.put(client, {20: data.page(20)})
     site.delete(client, [0])
-    site.assert_holds(
-        pages := {key: data.page(20) if key == 20 else PAGES[key] for key in [*range(1, 12), 20]}, compressor
-    )
+    pages = {key: data.page(20) if key == 20 else PAGES[key] for key in [*range(1, 12), 20]}
+    site.assert_holds(pages, compressor, earlier)
     with pytest.raises(MigrationError, match="run `magic-vdb migrate`"):
         migration.verify()
 
@@ -83,12 +91,12 @@ def upgrades(site, compressor):
     assert [index["index_type"] for index in site.placement()] == ["FLAT" if site.options else "HNSW"]
 
 
-def opens_unchanged(site, compressor):
+def opens_unchanged(site, compressor, earlier):
     client, query = site.hooked(), data.query(PAGES[4])
     assert site.migration().status().state == "facets_alone"
     site.put(client, {20: data.page(20)})
     site.delete(client, [0])
-    site.assert_holds({key: page for key, page in PAGES.items() if key} | {20: data.page(20)}, compressor)
+    site.assert_holds({key: page for key, page in PAGES.items() if key} | {20: data.page(20)}, compressor, earlier)
     assert_best(site.search(client, query), query, site.facets())
     asked = query if site.store().facets.many_rows else [EmbeddingList(query)]
     metric = "COSINE" if site.store().facets.many_rows else "MAX_SIM_COSINE"
