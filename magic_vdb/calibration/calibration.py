@@ -38,6 +38,8 @@ _FIT_FROM_PAGES = Fit(lift=0)
 """Made-up tokens cannot tell how well a real one matches its patch, so no target is lifted."""
 _MOST_LEAN = 0.65
 """The length of the mean patch, above which queries probably lie elsewhere, as in a visual model."""
+_CLEAR_LEAD = 3
+"""In standard errors. On a few pages or queries, a worse method often leads by chance."""
 _RECALL = 0.99
 _TIGHTER = 5
 _MAX_FILE_BYTES = 2**28
@@ -126,9 +128,9 @@ class Calibration:
         facets = {name: Compressor(trial, method=method).compress(sample) for name, method in methods.items()}
         tested = [normalised(query) for query in asked[:held]]
         exact, scores = top(maxsim(tested, sample), 10), {name: maxsim(tested, made) for name, made in facets.items()}
-        kept = {method: float(_order_kept(exact, each).mean()) for method, each in scores.items()}
+        kept = {method: _order_kept(exact, each) for method, each in scores.items()}
         # Made-up queries always favour `fit`, and stand in for real ones only where those lie near the patches.
-        best = max(kept, key=kept.__getitem__) if real else "fit" if _lean(sample) < _MOST_LEAN else "ward"
+        best = _winner(kept) if real else "fit" if _lean(sample) < _MOST_LEAN else "ward"
 
         used = summary or PlainSummary(None)
         summaries = used.of_pages(sample, facets[best], fitted=best == "fit")
@@ -140,7 +142,8 @@ class Calibration:
             facets={method: margin * _depth(exact, each) for method, each in scores.items()},
             budget_slope=max(0, math.log(_depth(exact, tight) / _depth(exact, scores[best]), _TIGHTER)),
         )
-        return cls(choose_tokens(asked, sample, pool, rng), model, best, kept, signatures.of(real), summary, reach)
+        means = {method: float(each.mean()) for method, each in kept.items()}
+        return cls(choose_tokens(asked, sample, pool, rng), model, best, means, signatures.of(real), summary, reach)
 
     def with_summary(self, pages: Iterable[Any]) -> Self:
         """For a calibration that has no summary: the same, with one that is learned from its tokens and these pages."""
@@ -198,6 +201,13 @@ def _draw(
         if values <= 0 and len(drawn) >= least:
             break
     return drawn
+
+
+def _winner(kept: dict[str, np.ndarray]) -> str:
+    """`fit`, unless another method's (queries,) scores are clearly better."""
+    best = max(kept, key=lambda method: kept[method].mean())
+    lead = kept[best] - kept["fit"]
+    return best if lead.mean() > _CLEAR_LEAD * lead.std(ddof=1) / math.sqrt(len(lead)) else "fit"
 
 
 def _lean(pages: Sequence[Matrix]) -> float:

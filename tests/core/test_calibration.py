@@ -5,6 +5,7 @@ import pytest
 import safetensors.numpy
 
 from magic_vdb import Calibration, CalibrationError, Compressor, Fit, PageError, Ward
+from magic_vdb.calibration.calibration import _winner
 from magic_vdb.calibration.tokens import select_pool
 from tests import data
 
@@ -30,6 +31,14 @@ def test_the_method_that_measures_best_is_recorded(monkeypatch):
     built = Calibration.build(data.queries(PAGES, 40), PAGES)
     assert built.scores["fit"] < min(built.scores["magic"], built.scores["ward"])
     assert built.scores[built.method] == max(built.scores.values())
+
+
+@pytest.mark.parametrize(
+    ("leads", "method"), [([0.3, -0.1, 0, 0.1, 0], "fit"), ([0.3, -0.1, 0, 0.1, 0] * 40, "ward"), ([0] * 5, "fit")]
+)
+def test_a_lead_that_may_be_chance_does_not_displace_fit(leads, method):
+    fit = np.full(len(leads), 0.6)
+    assert _winner({"ward": fit + leads, "fit": fit}) == method
 
 
 def test_100_000_queries_are_sampled():
