@@ -67,11 +67,13 @@ def test_qdrants_javascript_client_finds_what_the_hook_does(summary, learned, tm
             m.Prefetch(query=near, using="dense", limit=10),
             m.Prefetch(query=query.tolist(), using="page", limit=10),
         ]
-        assert {name: {hit["id"]: hit["score"] for hit in some} for name, some in found.items()} == {
-            "plain": hits(query=query, using="page"),
-            "filtered": hits(query=query, using="page", query_filter=where("tenant", "t1")),
-            "hybrid": hits(prefetch=stages, query=m.FusionQuery(fusion="rrf"), query_filter=where("tenant", "t1")),
-        }
+        found = {name: {hit["id"]: hit["score"] for hit in some} for name, some in found.items()}
+        assert found["plain"] == hits(query=query, using="page")
+        assert found["filtered"] == hits(query=query, using="page", query_filter=where("tenant", "t1"))
+        # Fused ranks tie in pairs, and the engine may cut a pair either way.
+        fused = hits(prefetch=stages, query=m.FusionQuery(fusion="rrf"), query_filter=where("tenant", "t1"), limit=20)
+        assert found["hybrid"] == {key: fused[key] for key in found["hybrid"]}
+        assert list(found["hybrid"].values()) == list(fused.values())[:10]
         assert list(client.counters.paths) == ["summary>facets>originals"]
 
         np.save("query.npy", query)
