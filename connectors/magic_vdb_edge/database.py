@@ -51,13 +51,14 @@ class EdgeDatabase:
         if (shard := self._folder.shard(name)) is None:
             return None
         with shard.lock:
-            vectors, manifest, pages = shard.config.get("vectors", {}), layout.stored_manifest(shard), 0
+            config = shard.config
+            vectors, manifest, pages = config.get("vectors", {}), layout.stored_manifest(shard), 0
             if vectors:
                 with shard.engine() as engine:
                     pages = engine.info().points_count
             datatypes = {field: params["datatype"] for field, params in vectors.items() if params.get("datatype")}
             fields = layout.fields(vectors, manifest)
-            has_others = bool(vectors.keys() - {*fields, *layout.ours(manifest)} or shard.config.get("sparse_vectors"))
+            has_others = bool(vectors.keys() - {*fields, *layout.ours(manifest)} or config.get("sparse_vectors"))
             return Description(name, shard.notes, fields, manifest, pages, datatypes, False, has_others, vectors)
 
     def names(self) -> list[str]:
@@ -119,7 +120,8 @@ class EdgeDatabase:
     def read(self, collection: Collection, ids: Sequence[PageId], *, vectors: bool) -> list[Page]:
         manifest, shard = collection.manifest, self._shard(collection.name)
         with shard.engine() as engine:
-            wanted = [name for name in (*manifest.fields, *layout.ours(manifest)) if name in shard.config["vectors"]]
+            declared = shard.config["vectors"]
+            wanted = [name for name in (*manifest.fields, *layout.ours(manifest)) if name in declared]
             return [_page(record, manifest) for record in engine.retrieve(list(ids), True, vectors and wanted)]
 
     def write(self, collection: Collection, pages: Sequence[Page]) -> None:

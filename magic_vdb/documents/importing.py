@@ -84,7 +84,7 @@ def id_type(sources: Sequence[Source]) -> type[int] | type[str]:
 
 def sample(sources: Sequence[Source]) -> list[Matrix]:
     """As many good pages as a calibration takes."""
-    first = next(rows for source in sources for rows in _usable(source))
+    first = _first_usable(sources)
     drawn = []
     for title, rows in vectors.sample(sources, min(MAX_PAGES, max(2, PAGE_VALUES // first.size))):
         with suppress(PageError):  # The import itself names it.
@@ -94,7 +94,7 @@ def sample(sources: Sequence[Source]) -> list[Matrix]:
 
 def run(database: Database, collection: Collection, sources: Sequence[Source], progress: Progress) -> Imported:
     """A page replaces any that has its id. Bad pages are named, and the others go on."""
-    dim, first = collection.manifest.fields[FIELD].dim, next(rows for source in sources for rows in _usable(source))
+    dim, first = collection.manifest.fields[FIELD].dim, _first_usable(sources)
     if first.shape[1] != dim:
         raise FileError(f"these pages have dimension {first.shape[1]}, and {collection.name!r} has {dim}")
     return _Run(database, collection, sources).finish(progress)
@@ -165,6 +165,10 @@ class _Run:
     def _save(self, done: int) -> None:
         checkpoint = _Checkpoint.at(self._inputs, done, self._failed)
         self._database.note(self._collection.name, _CHECKPOINT_KEY, checkpoint.model_dump_json())
+
+
+def _first_usable(sources: Sequence[Source]) -> Matrix:
+    return next(rows for source in sources for rows in _usable(source))
 
 
 def _usable(source: Source) -> Iterator[Matrix]:

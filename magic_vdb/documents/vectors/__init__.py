@@ -80,5 +80,7 @@ def _beside(path: Path, named: dict[Path, None]) -> dict[str, Path]:
 def _add_up(counts: Path | None, path: Path) -> bool:
     """Whether these lengths, or the last of these offsets, come to the rows of an npy file."""
     with suppress(ValueError, TypeError, EOFError, IndexError):
-        return counts is not None and len(np.load(path, "r")) in (np.load(counts).sum(), np.load(counts).max())
+        if counts is not None:
+            values = np.load(counts)
+            return len(np.load(path, "r")) in (values.sum(), values.max())
     return False
